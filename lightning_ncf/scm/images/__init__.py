@@ -1,0 +1,1 @@
+"""Image mechanisms, and the predictors that read an image's parents back from it."""

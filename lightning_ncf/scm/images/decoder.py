@@ -1,0 +1,145 @@
+"""The top-down half of the image mechanism: prior, posterior and likelihood."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from lightning_ncf.scm.images.architecture import Architecture
+from lightning_ncf.scm.images.gaussian import Gaussian
+from lightning_ncf.scm.images.layers import (
+    ACTIVATIONS,
+    Block,
+    Modulation,
+    Pointwise,
+    Upsample,
+    convolution,
+    initialised,
+)
+
+
+class Site(NamedTuple):
+    """One latent block in a top-down pass. A law is None when the pass does not compute it."""
+
+    number: int
+    prior: Gaussian | None
+    posterior: Gaussian | None
+
+
+class LatentBlock(nn.Module):
+    """The networks around one group of latents.
+
+    The prior has a state of its own, which holds earlier latents but not the parents. The latents
+    are then exogenous (Ribeiro et al. 2023, section 3.1), unless the config makes them mediators.
+    """
+
+    def __init__(
+        self, architecture: Architecture, depth: int, condition_size: int, is_last: bool
+    ) -> None:
+        super().__init__()
+        config, grid = architecture.config, architecture.grids[depth]
+        width, latents = (
+            architecture.levels[depth].width,
+            architecture.levels[depth].latent_channels,
+        )
+        prior_condition = condition_size if config.mediator else 0
+        self.prior = Block(config, grid, (width, width, 2 * latents), prior_condition, gain=0.1)
+        self.posterior = Block(config, grid, (2 * width, width, 2 * latents), condition_size, 1.0)
+        self.to_state = initialised(Pointwise(latents, width))
+        self.to_prior_state = None if is_last else initialised(Pointwise(latents, width))
+        self.refine = Block(config, grid, (width, width, width), condition_size)
+
+
+class DecoderLevel(nn.Module):
+    """The layers of one grid, and those that lead to it from the coarser one."""
+
+    def __init__(self, architecture: Architecture, depth: int, condition_size: int) -> None:
+        super().__init__()
+        config, levels, grids = architecture.config, architecture.levels, architecture.grids
+        level = levels[depth]
+        latents_left = sum(finer.latent_blocks for finer in levels[: depth + 1])
+        self.upsample = self.upsample_prior = None
+        if depth + 1 < len(levels):
+            step = (config, grids[depth + 1], grids[depth], (levels[depth + 1].width, level.width))
+            self.upsample = Upsample(*step)
+            self.upsample_prior = Upsample(*step) if latents_left else None
+        self.latent_blocks = nn.ModuleList(
+            LatentBlock(architecture, depth, condition_size, is_last=index + 1 == latents_left)
+            for index in range(level.latent_blocks)
+        )
+        self.blocks = nn.ModuleList(
+            Block(config, grids[depth], (level.width,) * 3, condition_size)
+            for _ in range(level.decoder_blocks)
+        )
+
+
+class PixelHead(nn.Module):
+    """Turns the finest feature map into each pixel's mean and scale, in grey levels."""
+
+    def __init__(self, architecture: Architecture, condition_size: int) -> None:
+        super().__init__()
+        self.architecture = architecture
+        config, width, patch = architecture.config, architecture.levels[0].width, architecture.patch
+        self.activation = ACTIVATIONS[config.activation]()
+        self.modulation = Modulation(config, condition_size, width)
+        outputs = 2 * architecture.shape[0] * patch**2
+        self.output = initialised(convolution(width, outputs, 3 if patch > 1 else 1), 0.1)
+
+    def forward(self, state: Tensor, condition: Tensor) -> Gaussian:
+        _, height, width = self.architecture.shape
+        patch = self.architecture.patch
+        cells = self.output(self.modulation(self.activation(state), condition)).float()
+        mean, scale = rearrange(
+            cells, "b (n c p q) h w -> n b c (h p) (w q)", n=2, p=patch, q=patch
+        )[..., :height, :width]
+        return Gaussian(128 * mean, self.architecture.config.min_scale + 32 * F.softplus(2 * scale))
+
+
+class Decoder(nn.Module):
+    """Walks from the coarsest grid to the pixels, asking the caller for each group of latents."""
+
+    def __init__(self, architecture: Architecture, condition_size: int) -> None:
+        super().__init__()
+        top_width = architecture.levels[-1].width
+        self.start = initialised(Pointwise(condition_size, top_width))
+        self.prior_start = nn.Parameter(torch.zeros(1, top_width, 1, 1))
+        self.levels = nn.ModuleList(
+            DecoderLevel(architecture, depth, condition_size)
+            for depth in range(len(architecture.levels))
+        )
+        self.head = PixelHead(architecture, condition_size)
+
+    def forward(
+        self,
+        condition: Tensor,
+        choose: Callable[[Site], Tensor],
+        evidence: list[Tensor] | None = None,
+        with_prior: bool = False,
+    ) -> Gaussian:
+        """The law of the pixels. Posteriors need `evidence`, the encoder's feature maps."""
+        state = self.start(condition[:, :, None, None])
+        prior_state = self.prior_start.to(state.dtype).expand_as(state)
+        number = 0
+        for depth, level in reversed(list(enumerate(self.levels))):
+            if level.upsample is not None:
+                state = level.upsample(state)
+            if with_prior and level.upsample_prior is not None:
+                prior_state = level.upsample_prior(prior_state)
+            for block in level.latent_blocks:
+                prior = Gaussian.of(block.prior(prior_state, condition)) if with_prior else None
+                posterior = None
+                if evidence is not None:
+                    seen = torch.cat([state, evidence[depth]], dim=1)
+                    posterior = Gaussian.of(block.posterior(seen, condition))
+                latents = choose(Site(number, prior, posterior))
+                number += 1
+                if with_prior and block.to_prior_state is not None:
+                    prior_state = prior_state + block.to_prior_state(latents)
+                state = state + block.to_state(latents)
+                state = state + block.refine(state, condition)
+            for block in level.blocks:
+                state = state + block(state, condition)
+        return self.head(state, condition)

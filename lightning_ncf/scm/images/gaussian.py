@@ -1,0 +1,48 @@
+"""The diagonal Gaussian of latents and of pixels."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+_LOG_SCALE_BOUND = 8.0
+
+
+class Gaussian(NamedTuple):
+    """Independent normal variables, in float32 whatever the network's precision."""
+
+    mean: Tensor
+    scale: Tensor
+
+    @classmethod
+    def of(cls, parameters: Tensor) -> "Gaussian":
+        """From a feature map whose channels are the means, then the log scales."""
+        mean, log_scale = parameters.float().chunk(2, dim=1)
+        return cls(mean, log_scale.clamp(-_LOG_SCALE_BOUND, _LOG_SCALE_BOUND).exp())
+
+    def at(self, noise: Tensor) -> Tensor:
+        """μ + σ·u."""
+        return self.mean + self.scale * noise
+
+    def kl(self, other: "Gaussian") -> Tensor:
+        """KL(self ‖ other) of each element."""
+        ratio = self.scale / other.scale
+        shift = (self.mean - other.mean) / other.scale
+        return (ratio.square() + shift.square() - 1) / 2 - ratio.log()
+
+    def blend(self, other: "Gaussian", weight: float) -> "Gaussian":
+        """The law of α·a + (1 − α)·b for independent a from self and b from other."""
+        mean = weight * self.mean + (1 - weight) * other.mean
+        return Gaussian(mean, torch.hypot(weight * self.scale, (1 - weight) * other.scale))
+
+    def grey_log_probability(self, levels: Tensor) -> Tensor:
+        """The log probability that a draw, rounded and clipped to 0…255, equals `levels`."""
+        centre = (levels - self.mean) / self.scale
+        half_bin = 0.5 / self.scale
+        # Mirror each bin into the lower tail, where log Φ keeps its precision.
+        black, white = levels == 0, levels == 255
+        centre = torch.where(~black & (white | (centre > 0)), -centre, centre)
+        upper = torch.special.log_ndtr(centre + half_bin)
+        lower = torch.special.log_ndtr(centre - half_bin)
+        share = -torch.expm1((lower - upper).clamp(max=-1e-7))
+        return upper + torch.where(black | white, 0.0, share.log())

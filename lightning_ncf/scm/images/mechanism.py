@@ -1,0 +1,184 @@
+"""The mechanism of an image variable: a conditional VAE with one or many levels of latents."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from lightning_ncf.config.images import ImageModelConfig
+from lightning_ncf.scm.images.architecture import Architecture, Shape
+from lightning_ncf.scm.images.correction import Reader, corrected
+from lightning_ncf.scm.images.decoder import Decoder, Site
+from lightning_ncf.scm.images.encoder import Encoder
+from lightning_ncf.scm.images.gaussian import Gaussian
+from lightning_ncf.scm.images.layers import initialised
+from lightning_ncf.scm.images.noise import ImageNoise
+from lightning_ncf.scm.randomness import RowRandom
+
+_EMBEDDING_SIZE = 48
+
+
+class ImageLoss(NamedTuple):
+    """Means over the batch, in nats per pixel and channel: loss = reconstruction + β·kl."""
+
+    loss: Tensor
+    reconstruction: Tensor
+    kl: Tensor
+
+
+def quantise(images: Tensor) -> Tensor:
+    """Float grey levels as uint8."""
+    return images.round().clamp(0, 255).to(torch.uint8)
+
+
+class ImageMechanism(nn.Module):
+    """An image as a function of its parents, latents z and pixel noise e.
+
+        z ~ q(z | x, pa),   e = (x − μ(z, pa)) / σ(z, pa),   x* = μ(z, pa*) + τ·σ(z, pa*)·e
+
+    Ribeiro et al. 2023, "High Fidelity Image Counterfactuals with Probabilistic Causal Models".
+
+    Images are uint8 [B, C, H, W]. A context is float32 [B, F]: continuous parents standardised,
+    categorical parents one-hot. Train under autocast if it pays, but abduct and generate in
+    float32: bfloat16 cannot tell neighbouring bright grey levels apart.
+    """
+
+    def __init__(self, config: ImageModelConfig, shape: Shape, context_size: int) -> None:
+        super().__init__()
+        self.config = config
+        self.shape = shape
+        self.context_size = context_size
+        self.architecture = Architecture.of(config, shape)
+        self.embedding = None
+        condition_size = context_size
+        if config.conditioning == "scale_shift":
+            self.embedding = initialised(
+                nn.Sequential(nn.Linear(context_size, _EMBEDDING_SIZE), nn.SiLU())
+            )
+            condition_size += _EMBEDDING_SIZE
+        self.encoder = Encoder(self.architecture, condition_size)
+        self.decoder = Decoder(self.architecture, condition_size)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, images: Tensor, context: Tensor) -> ImageLoss:
+        divergences = []
+
+        def sample(site: Site) -> Tensor:
+            assert site.prior is not None and site.posterior is not None
+            divergences.append(site.posterior.kl(site.prior).sum())
+            return site.posterior.at(torch.randn_like(site.posterior.mean))
+
+        levels, condition = images.float(), self._condition(context)
+        pixels = self.decoder(condition, sample, self.encoder(levels, condition), with_prior=True)
+        reconstruction = -pixels.grey_log_probability(levels).mean()
+        kl = torch.stack(divergences).sum() / images.numel()
+        return ImageLoss(reconstruction + self.config.kl_weight * kl, reconstruction, kl)
+
+    def loss(self, images: Tensor, context: Tensor) -> ImageLoss:
+        """The negative ELBO with its KL term weighted; compiled after `mechanism.compile()`."""
+        return self(images, context)
+
+    @torch.no_grad()
+    def abduct(
+        self,
+        images: Tensor,
+        context: Tensor,
+        random: RowRandom,
+        latent_temperature: float | None = None,
+    ) -> ImageNoise:
+        """The noise of each image. The temperature scales the posterior's spread."""
+        if latent_temperature is None:
+            latent_temperature = self.config.latent_temperature
+
+        def draw(number: int, like: Tensor) -> Tensor:
+            if latent_temperature == 0:
+                return torch.zeros_like(like)
+            return latent_temperature * random.normal(f"latent {number}", *like.shape[1:]).to(like)
+
+        return self._abduct(images, context, draw)
+
+    @torch.no_grad()
+    def generate(
+        self,
+        noise: ImageNoise,
+        context: Tensor,
+        guide: Reader | None = None,
+        pixel_temperature: float | None = None,
+    ) -> Tensor:
+        """The uint8 images that the noise gives under other parents, corrected if given a guide."""
+
+        def render(steered: Tensor) -> Tensor:
+            latents = self.latents_under(noise, steered)
+            return self.render(latents, noise.pixels, steered, pixel_temperature)
+
+        if guide is None:
+            return quantise(render(context))
+        steps = self.config.correction_steps
+        return corrected(lambda c: quantise(render(c)), guide, noise.context, context, steps)
+
+    def differentiable_counterfactual(
+        self, images: Tensor, context: Tensor, changed_context: Tensor
+    ) -> Tensor:
+        """Float grey levels of the counterfactual, with gradients through the abduction too."""
+        temperature = self.config.latent_temperature
+        noise = self._abduct(images, context, lambda _, like: temperature * torch.randn_like(like))
+        latents = self.latents_under(noise, changed_context)
+        return self.render(latents, noise.pixels, changed_context)
+
+    def latents_under(self, noise: ImageNoise, context: Tensor) -> tuple[Tensor, ...]:
+        """z*: exogenous latents stay, and mediators move towards their prior under `context`.
+
+        z* = α·μq + (1 − α)·μp(pa*) + σ·u,   σ² = α²·σq² + (1 − α)²·σp²
+        """
+        if not self.config.mediator:
+            return noise.latents
+        latents = []
+
+        def mediate(site: Site) -> Tensor:
+            assert site.prior is not None
+            law = noise.posteriors[site.number].blend(site.prior, self.config.mediator_weight)
+            latents.append(law.at(noise.draws[site.number]))
+            return latents[-1]
+
+        self.decoder(self._condition(context), mediate, with_prior=True)
+        return tuple(latents)
+
+    def render(
+        self,
+        latents: tuple[Tensor, ...],
+        pixel_noise: Tensor,
+        context: Tensor,
+        pixel_temperature: float | None = None,
+    ) -> Tensor:
+        """g(pa, z) = μ + τ·σ·e, as float grey levels in 0…255."""
+        if pixel_temperature is None:
+            pixel_temperature = self.config.pixel_temperature
+        pixels = self.decoder(self._condition(context), lambda site: latents[site.number])
+        return _visible(pixels).at(pixel_temperature * pixel_noise).clamp(0, 255)
+
+    def _abduct(
+        self, images: Tensor, context: Tensor, draw: Callable[[int, Tensor], Tensor]
+    ) -> ImageNoise:
+        posteriors, draws = [], []
+
+        def infer(site: Site) -> Tensor:
+            assert site.posterior is not None
+            posteriors.append(site.posterior)
+            draws.append(draw(site.number, site.posterior.mean))
+            return site.posterior.at(draws[-1])
+
+        levels, condition = images.float(), self._condition(context)
+        pixels = _visible(self.decoder(condition, infer, self.encoder(levels, condition)))
+        residuals = (levels - pixels.mean) / pixels.scale
+        return ImageNoise(tuple(posteriors), tuple(draws), residuals, context)
+
+    def _condition(self, context: Tensor) -> Tensor:
+        if self.embedding is None:
+            return context
+        return torch.cat([context, self.embedding(context)], dim=1)
+
+
+def _visible(pixels: Gaussian) -> Gaussian:
+    """Clips the mean, which lies far below 0 on black ground: that gap is not pixel noise."""
+    return Gaussian(pixels.mean.clamp(0, 255), pixels.scale)
