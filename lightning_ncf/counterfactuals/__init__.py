@@ -1,0 +1,1 @@
+"""Naturalness, distances, and the solvers that answer a counterfactual query."""

@@ -1,0 +1,1 @@
+"""The structural causal model: a graph, typed variables and one mechanism per node."""

@@ -27,8 +27,7 @@ class RowRandom:
     @classmethod
     def of(cls, keys: np.ndarray | Tensor, seed: int) -> "RowRandom":
         """One generator per integer key, such as a dataset index."""
-        words = np.asarray(keys.cpu() if isinstance(keys, Tensor) else keys).astype(np.uint64)
-        return cls(_mix(_mix(words + _GOLDEN) ^ np.uint64(seed % 2**64)))
+        return cls(np.full(len(keys), seed % 2**64, dtype=np.uint64)).at(keys)
 
     def __len__(self) -> int:
         return len(self.states)
@@ -39,6 +38,11 @@ class RowRandom:
     def fork(self, stream: str) -> "RowRandom":
         """An independent generator for the same rows."""
         return RowRandom(_mix(self.states ^ np.uint64(zlib.crc32(stream.encode()))))
+
+    def at(self, keys: np.ndarray | Tensor) -> "RowRandom":
+        """An independent generator for each row and its integer key."""
+        words = np.asarray(keys.cpu() if isinstance(keys, Tensor) else keys).astype(np.uint64)
+        return RowRandom(_mix(_mix(words + _GOLDEN) ^ self.states))
 
     def uniform(self, stream: str, *shape: int) -> Tensor:
         """Float64 draws in (0, 1) on the CPU, of shape [rows, *shape]."""

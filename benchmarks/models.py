@@ -1,0 +1,81 @@
+"""SCMs with known equations, which the benchmarks and the tests share."""
+
+import numpy as np
+import torch
+from torch import nn
+
+from lightning_ncf.counterfactuals.naturalness import Naturalness
+from lightning_ncf.counterfactuals.query import Query
+from lightning_ncf.scm.attributes import AttributeSCM
+from lightning_ncf.scm.mechanism import Equation
+from lightning_ncf.scm.randomness import RowRandom
+from lightning_ncf.scm.variables import Values, Variable
+
+
+def row_random(rows: int, seed: int) -> RowRandom:
+    return RowRandom.of(np.arange(rows), seed)
+
+
+def basins() -> AttributeSCM:
+    """y crosses most levels five or six times as x runs over its natural range."""
+    x = Variable(name="x")
+    wave = Equation(Variable(name="y"), [x], lambda x: torch.sin(3 * x) + 0.2 * x, 0.1)
+    return AttributeSCM([Equation(x), wave])
+
+
+def random_scm(nodes: int, seed: int) -> AttributeSCM:
+    """Each node has up to three parents, and a random network for its mean and its noise scale."""
+    rng = np.random.default_rng(seed)
+    torch.manual_seed(seed)
+    variables = [Variable(name=f"v{i:02}") for i in range(nodes)]
+    equations = [Equation(variables[0])]
+    values = {"v00": row_random(2000, seed).normal("v00")}
+    for i, variable in enumerate(variables[1:], start=1):
+        if rng.random() < 0.15:
+            equations.append(Equation(variable))
+        else:
+            recent = np.arange(max(0, i - 8), i)
+            chosen = rng.choice(recent, min(len(recent), rng.integers(1, 4)), replace=False)
+            equations.append(_random_equation(variable, [variables[j] for j in chosen], values))
+        noise = row_random(2000, seed).normal(variable.name)
+        values[variable.name] = equations[-1](values).value(noise)
+    return AttributeSCM(equations)
+
+
+def _random_equation(variable: Variable, parents: list[Variable], values: Values) -> Equation:
+    network = nn.Sequential(nn.Linear(len(parents), 16), nn.Tanh(), nn.Linear(16, 2))
+    network.double().requires_grad_(False)
+    network[0].weight.mul_(1.5)
+
+    def outputs(*causes: torch.Tensor) -> torch.Tensor:
+        return network(torch.stack(torch.broadcast_tensors(*causes), dim=-1))
+
+    seen = outputs(*(values[parent.name] for parent in parents))
+    mean, std = seen.mean(dim=0), seen.std(dim=0)
+    return Equation(
+        variable,
+        parents,
+        loc=lambda *causes: (outputs(*causes)[..., 0] - mean[0]) / std[0],
+        scale=lambda *causes: 0.25 * (0.3 * (outputs(*causes)[..., 1] - mean[1]) / std[1]).exp(),
+    )
+
+
+def query_for(scm: AttributeSCM, factual: Values, held: Values, eps: float, **options) -> Query:
+    random = row_random(len(next(iter(held.values()))), seed=0)
+    measure = Naturalness(eps, options.pop("measure", "noise"))
+    return Query(scm, factual, scm.abduct(factual, random), held, random, measure, **options)
+
+
+def uniform_targets(column: torch.Tensor, seed: int = 1) -> torch.Tensor:
+    return torch.lerp(column.min(), column.max(), row_random(len(column), seed).uniform("target"))
+
+
+def planted_query(scm: AttributeSCM, changed: list[str], rows: int, eps: float, seed: int) -> Query:
+    """Targets come from a second, wide but natural draw of all noise, so a solution exists."""
+    factual = scm.sample(row_random(rows, seed))
+    bound = Naturalness(eps).bound
+    planted: Values = {}
+    for name in scm.graph.nodes:
+        noise = 0.95 * bound * (2 * row_random(rows, seed + 1).uniform(name) - 1)
+        planted[name] = scm[name](planted).value(noise)
+    return query_for(scm, factual, {name: planted[name] for name in changed}, eps)

@@ -1,0 +1,65 @@
+"""do(), and natural counterfactuals: intervene, then backtrack where that is unnatural."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from lightning_ncf.config.queries import SolverSettings
+from lightning_ncf.counterfactuals.lagrangian import lagrangian
+from lightning_ncf.counterfactuals.problem import Problem
+from lightning_ncf.counterfactuals.query import Query, Solution, Status
+from lightning_ncf.counterfactuals.search import search
+
+
+@dataclass(frozen=True)
+class Solver:
+    """`find` maps a problem to one point per row."""
+
+    find: Callable[[Problem], Tensor]
+    # The paper's recipe optimises every row, even one for which do() is already natural.
+    only_when_needed: bool = True
+
+
+def choose_solver(settings: SolverSettings) -> Solver:
+    if settings.solver == "lagrangian":
+        return Solver(partial(lagrangian, steps=settings.lagrangian_steps), only_when_needed=False)
+    return Solver(search)
+
+
+def intervene(query: Query) -> Solution:
+    values = query.predict(query.held)
+    status = torch.where(query.is_allowed(values), Status.direct, Status.unnatural)
+    return Solution(values, status, query.distance_to(values))
+
+
+def natural(query: Query, solver: Solver) -> Solution:
+    """Parts that share no free ancestor are solved apart, each only for the rows that need it."""
+    direct = query.predict(query.held)
+    values = {name: direct[name].clone() for name in query.nodes}
+    feasible = torch.ones(len(query), dtype=torch.bool, device=query.device)
+    for part in query.scm.graph.independent_parts(query.held):
+        needed = ~query.is_untouched(direct, part)
+        if solver.only_when_needed:
+            needed &= ~query.is_natural(direct, part)
+        if all(name in query.held for name in part):
+            feasible &= ~needed | query.is_natural(direct, part)
+            continue
+        for rows in needed.nonzero()[:, 0].split(_rows_at_once(len(part), solver)):
+            if len(rows):
+                problem = Problem(query[rows], part)
+                for name, value in problem.values_at(solver.find(problem)).items():
+                    values[name][rows] = value
+        # The verdict comes from the values alone, whatever the solver believed.
+        feasible &= ~needed | query.is_natural(values, part)
+    moved = torch.stack([values[name] != direct[name] for name in values]).any(dim=0)
+    status = torch.where(moved, Status.backtracked, Status.direct).where(feasible, Status.infeasible)
+    values = query.predict(values)
+    return Solution(values, status, query.distance_to(values))
+
+
+def _rows_at_once(nodes: int, solver: Solver) -> int:
+    """Enough to hide Python's overhead, and few enough that memory stays flat."""
+    return max(32, 8192 // nodes) if solver.only_when_needed else 10_000

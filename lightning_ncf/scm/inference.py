@@ -1,0 +1,152 @@
+"""Infer each variable's type, range and scale from the training rows."""
+
+import math
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lightning_ncf.config.variables import LEVELLED_TYPES, MAX_LEVELS, Declaration, VariableType
+from lightning_ncf.errors import InputError
+from lightning_ncf.scm.encoding import (
+    as_numbers,
+    encode_column,
+    level_key,
+    refuse_cells,
+    select_columns,
+)
+from lightning_ncf.scm.variables import UNBOUNDED, Range, Variable
+
+# The outer 5% of rows span 0.25 times what the next 20% do at a uniform edge, and over 1 times
+# in a Gaussian tail.
+_HARD_EDGE_RATIO = 0.45
+
+
+def infer_variables(
+    table: pd.DataFrame, names: Iterable[str], declared: Mapping[str, Declaration]
+) -> dict[str, Variable]:
+    columns = select_columns(table, names)
+    return {name: _infer(name, column, declared.get(name)) for name, column in columns.items()}
+
+
+def _infer(name: str, column: pd.Series, declared: Declaration | None) -> Variable:
+    column = column.dropna()
+    if column.nunique() < 2:
+        state = "empty" if column.empty else f"constant ({column.tolist()[0]!r})"
+        raise InputError(
+            f"Column {name!r} is {state} in the training rows, so nothing can be learned "
+            "about it. Remove it from the graph."
+        )
+    kind = declared.type if declared else _guess_type(column)
+    if kind in LEVELLED_TYPES:
+        return _levelled(name, column, kind, declared.levels if declared else None)
+    return _numeric(name, column, kind, declared)
+
+
+def _guess_type(column: pd.Series) -> VariableType:
+    if column.dtype.kind in "mMc":
+        raise InputError(
+            f"Column {column.name!r} holds {column.dtype} values. Convert them to plain numbers."
+        )
+    if column.nunique() == 2:
+        return "binary"
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return "ordinal" if column.dtype.ordered else "categorical"
+    is_text = pd.to_numeric(column, errors="coerce").isna().to_numpy()
+    if is_text.mean() > 0.5 or (is_text.any() and column[~is_text].nunique() <= 20):
+        return "categorical"
+    refuse_cells(
+        column,
+        is_text,
+        "is text in a column of numbers. Correct it, leave the cell empty, or declare the "
+        "variable categorical.",
+    )
+    return "whole" if not (as_numbers(column) % 1).any() else "continuous"
+
+
+def _levelled(
+    name: str, column: pd.Series, kind: VariableType, levels: tuple[Any, ...] | None
+) -> Variable:
+    levels = levels or _seen_levels(column, kind)
+    if len(levels) > MAX_LEVELS:
+        raise InputError(
+            f"Column {name!r} has {len(levels)} categories; the limit is {MAX_LEVELS}. "
+            "Merge the rare ones, or remove it from the graph if it is an id."
+        )
+    if len({level_key(level) for level in levels}) != len(levels) or len(levels) < 2:
+        raise InputError(f"The levels of {name!r} must be two or more, and all different.")
+    if kind == "binary" and len(levels) != 2:
+        raise InputError(f"{name!r} has {len(levels)} levels. Declare it categorical, not binary.")
+    variable = Variable(name=name, type=kind, levels=levels, limits=(0, len(levels) - 1))
+    codes = encode_column(variable, column).numpy()
+    return Variable(**variable.model_dump() | _scale(codes))
+
+
+def _seen_levels(column: pd.Series, kind: VariableType) -> tuple[Any, ...]:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return tuple(column.cat.remove_unused_categories().cat.categories.tolist())
+    seen = {level_key(level): level for level in column.drop_duplicates().tolist()}
+    if kind == "ordinal" and any(isinstance(key, str) for key in seen):
+        raise InputError(f"Declare the `levels` of the ordinal {column.name!r}, lowest first.")
+    in_order = [seen[key] for key in sorted(seen, key=lambda key: (isinstance(key, str), key))]
+    return tuple(level.item() if isinstance(level, np.generic) else level for level in in_order)
+
+
+def _scale(numbers: np.ndarray) -> dict[str, Any]:
+    observed = (float(numbers.min()), float(numbers.max()))
+    return {"mean": float(numbers.mean()), "std": float(numbers.std()), "observed": observed}
+
+
+def _numeric(
+    name: str, column: pd.Series, kind: VariableType, declared: Declaration | None
+) -> Variable:
+    domain = _declared_domain(declared)
+    numbers = encode_column(Variable(name=name, type=kind, domain=domain), column).numpy()
+    low, high = float(numbers.min()), float(numbers.max())
+    heaped = [(numbers == end).sum() >= max(5, 0.01 * len(numbers)) for end in (low, high)]
+    limits, support = list(domain), list(UNBOUNDED)
+    if kind == "positive":
+        limits[0] = low * 1e-6
+    if declared is None or kind == "whole":
+        for side, end in enumerate((low, high)):
+            if math.isfinite(domain[side]):
+                continue
+            if heaped[side]:
+                limits[side] = support[side] = end
+            elif _has_hard_edge(numbers * (1, -1)[side]):
+                support[side] = end
+        if low >= 0 and limits[0] == -math.inf:
+            limits[0] = 0.0 if kind == "whole" else low * 1e-6
+    if declared is None and kind == "continuous":
+        bounded = support[1] < math.inf or (low <= 0 and support[0] > -math.inf)
+        kind = "bounded" if bounded else "positive" if low > 0 else kind
+    skewed = low >= 0 and ((numbers - numbers.mean()) ** 3).mean() > numbers.std() ** 3
+    return Variable(
+        name=name,
+        type=kind,
+        domain=domain,
+        limits=(limits[0], limits[1]),
+        support=(support[0], support[1]),
+        censored=(heaped[0] and limits[0] == low) or (heaped[1] and limits[1] == high),
+        log_unit=float(np.quantile(numbers[numbers > 0], 0.002)) if skewed else None,
+        **_scale(numbers),
+    )
+
+
+def _declared_domain(declared: Declaration | None) -> Range:
+    if declared is None:
+        return UNBOUNDED
+    if declared.type == "positive":
+        return (sys.float_info.min, math.inf)
+    return (
+        -math.inf if declared.lower is None else declared.lower,
+        math.inf if declared.upper is None else declared.upper,
+    )
+
+
+def _has_hard_edge(numbers: np.ndarray) -> bool:
+    """Whether the rows stop abruptly at their lower end, rather than thin out."""
+    end, outer, inner = np.quantile(numbers, [0, 0.05, 0.25])
+    return bool(outer - end < _HARD_EDGE_RATIO * (inner - outer))

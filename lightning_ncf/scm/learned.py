@@ -1,0 +1,84 @@
+"""What the learned mechanisms share: a small network, and the rule that prunes it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lightning_ncf.config.base import Section
+from lightning_ncf.config.variables import MechanismConfig
+from lightning_ncf.scm.mechanism import Mechanism
+from lightning_ncf.scm.variables import Values, Variable
+
+
+class LearnedMechanism(Mechanism):
+    """Fitted in three steps: `initialise`, gradient descent on `loss`, then `settle`.
+
+    Training uses every part. `settle` keeps those that the rows support and records them in
+    `structure`, because a part that fits only noise adds error to every counterfactual.
+    """
+
+    structure: Any
+
+    def __init__(
+        self, variable: Variable, parents: Sequence[Variable], config: MechanismConfig
+    ) -> None:
+        super().__init__(variable, parents)
+        self.feature_count = sum(parent.feature_count for parent in parents)
+        if parents:
+            self.trunk = nn.Sequential(
+                nn.Linear(self.feature_count, config.hidden),
+                nn.SiLU(),
+                nn.Linear(config.hidden, config.hidden),
+                nn.SiLU(),
+            )
+
+    def features(self, values: Values) -> Tensor:
+        """[..., feature_count]"""
+        columns = [parent.features(values[parent.name]) for parent in self.parents]
+        if len(columns) == 1:
+            return columns[0]
+        batch = torch.broadcast_shapes(*(column.shape[:-1] for column in columns))
+        return torch.cat([column.expand(*batch, -1) for column in columns], dim=-1)
+
+    def initialise(self, train: Values) -> None:
+        raise NotImplementedError
+
+    def loss(self, values: Values) -> Tensor:
+        """Per row."""
+        raise NotImplementedError
+
+    def settle(self, train: Values, held_out: Values) -> None:
+        raise NotImplementedError
+
+    def describe(self) -> str:
+        raise NotImplementedError
+
+    def restructure(self, **parts: Any) -> None:
+        self.structure = self.structure.model_copy(update=parts)
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return self.structure.model_dump()
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        kind: type[Section] = type(self.structure)
+        self.structure = kind.model_validate(state)
+
+    def evidence(self, train: Values, held_out: Values) -> Tensor:
+        """The total log-likelihood of the training rows, and of the held-out rows."""
+        return torch.stack([self.log_prob(rows).sum() for rows in (train, held_out)])
+
+    def earns_its_place(self, richer: Tensor, simpler: Tensor, train: Values) -> bool:
+        """Whether a part helps on held-out rows, and in all gains more than chance would give."""
+        gain = richer - simpler
+        rows = len(train[self.variable.name])
+        return bool(gain[1] > 0 and gain.sum() > 2 * math.log(rows))
+
+
+def zero_linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs, bias=bias)
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
