@@ -1,0 +1,1 @@
+"""MorphoMNIST: handwritten digits redrawn at a chosen thickness and intensity."""
