@@ -88,6 +88,12 @@ def test_single_column_with_decimal_commas(read):
     assert read("x\n1,5\n2,25\n").x.tolist() == [1.5, 2.25]
 
 
+def test_table_can_be_edited(read):
+    table = read(CLEAN)
+    table.loc[0] = table.loc[1]
+    assert table["count"].tolist() == [1200, 1200]
+
+
 def test_header_alone_gives_no_rows(read):
     assert read("x,y", ["x"]).shape == read("x,y\n").shape == (0, 2)
 
@@ -105,6 +111,7 @@ def test_header_alone_gives_no_rows(read):
         ('x,y\n1,"open\n2,b\n', (), "line 2: a quotation mark"),
         ("x;y\n1.234;5\n", (), "column 'x'.*'1.234'"),
         ('x,y\n"1,234",5\n', (), "column 'x'.*'1,234'"),
+        ("x\ty\n1.234\t5,5\n", (), "column 'x'.*'1.234'"),
         ("x;y\n1,5;5\n2.5;6\n", (), "column 'x'.*decimal mark"),
         ("x\n1.5\n2.5\n#DIV/0!\n", ["x"], "column 'x', row 3: '#DIV/0!'"),
         (b"\x89PNG\r\n\x1a\n\0\0", (), "not a text table"),

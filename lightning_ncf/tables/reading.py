@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from functools import reduce
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -62,7 +63,7 @@ def _to_frame(cells: Cells, columns: list[str], path: Path) -> pd.DataFrame:
     if all(map(is_number, header)) and not numbered and not set(header) & set(columns):
         raise InputError(f"{path} starts with numbers, not a header. Add a line of column names.")
 
-    trimmed = [pc.utf8_trim_whitespace(column) for column in cells.columns]
+    trimmed = [_trim(column) for column in cells.columns]
     filled = [pc.cast(pc.binary_length(column), pa.bool_()) for column in trimmed]
     places = [p for p, name in enumerate(header) if name or pc.any(filled[p]).as_py()]
     names = match_names([header[p] or f"Unnamed: {p}" for p in places], columns, path)
@@ -81,4 +82,12 @@ def _to_frame(cells: Cells, columns: list[str], path: Path) -> pd.DataFrame:
         logger.warning("%s: the last row looks like a total, but is read as data.", path)
     to_type = {name: table[name] for name in names if name in typed}
     values = as_values(to_type, cells.delimiter, path, needed=bool(columns))
-    return pd.DataFrame({n: values[n] if n in typed else as_text(table[n]) for n in names})
+    values |= {name: as_text(table[name]) for name in names if name not in typed}
+    return pd.DataFrame({name: values[name] for name in names})
+
+
+def _trim(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    # Trimming copies every cell, and most columns are printable ASCII with no space at all.
+    contents = (np.frombuffer(chunk.buffers()[2] or b"", np.int8) for chunk in cells.chunks)
+    plain = all((content > ord(" ")).all() for content in contents)
+    return cells if plain else pc.utf8_trim_whitespace(cells)

@@ -37,7 +37,7 @@ def as_values(
 
     `needed` says that the caller named these columns, so that a spoilt one is an error.
     """
-    values, undecided = {}, {}
+    values, undecided, with_points = {}, {}, {}
     marks_in_use = set()
     for name, cells in columns.items():
         numerals = _without(cells, MISSING_NUMBERS)
@@ -51,7 +51,11 @@ def as_values(
         if numbers is not None and (numbers.type == pa.int64() or not could_be_grouped):
             values[name] = numbers.to_pandas()
             if numbers.type != pa.int64():
+                with_points[name] = numerals
                 marks_in_use.add(".")
+        elif (numbers := _parse_decimal_commas(numerals)) is not None:
+            values[name] = numbers.to_pandas()
+            marks_in_use.add(",")
         elif _all_match(numerals, ANY_NUMBER):
             marks = {mark for mark in NUMBER if _all_match(numerals, NUMBER[mark])}
             undecided[name] = numerals, marks
@@ -64,11 +68,25 @@ def as_values(
             _report_text_among_numbers(numerals, f"{path}, column {name!r}", needed)
             values[name] = as_text(cells)
 
+    # Beside a column with decimal commas, 1.234 is in doubt whatever the delimiter.
+    for name, numerals in with_points.items():
+        if "," in marks_in_use and _all_match(numerals, NUMBER[","]):
+            undecided[name] = numerals, set(NUMBER)
     for name, (numerals, marks) in undecided.items():
         settled = marks_in_use if len(marks) > 1 else marks
         numbers = _parse(_with_decimal_points(numerals, settled, f"{path}, column {name!r}"))
         values[name] = as_text(columns[name]) if numbers is None else numbers.to_pandas()
     return values
+
+
+def _parse_decimal_commas(numerals: pa.ChunkedArray) -> pa.ChunkedArray | None:
+    """The quick way for the usual case: commas that can only be decimal, and no other marks."""
+    probed = numerals[:CELLS_PROBED]
+    if not _all_match(probed, NUMBER[","]) or _all_match(probed, NUMBER["."]):
+        return None
+    if pc.any(pc.match_substring(numerals, ".")).as_py():
+        return None
+    return _parse(pc.replace_substring(numerals, ",", "."))
 
 
 def _with_decimal_points(numerals: pa.ChunkedArray, marks: set[str], place: str) -> pa.ChunkedArray:
@@ -99,6 +117,8 @@ def _report_text_among_numbers(numerals: pa.ChunkedArray, place: str, needed: bo
 
 
 def _without(cells: pa.ChunkedArray, markers: list[str]) -> pa.ChunkedArray:
+    if (pc.min(pc.binary_length(cells)).as_py() or 0) > max(map(len, markers)):
+        return cells
     marked = pc.is_in(cells, pa.array(markers))
     return pc.if_else(marked, None, cells) if pc.any(marked).as_py() else cells
 
