@@ -52,7 +52,12 @@ class ImageModelConfig(Section):
     kl_weight: float = Field(1.0, gt=0, le=1e4)
     min_scale: float = Field(8.0, gt=0, le=255, description="Of a pixel, in grey levels.")
 
-    mediator: bool = Field(False, description="The prior sees the parents, so latents respond.")
+    latents: Literal["standardised", "exogenous", "mediator"] = Field(
+        "standardised",
+        description="What a counterfactual keeps: each latent's standard score under a prior that "
+        "sees the parents; the latents themselves, under a prior that does not; or a blend of "
+        "the posterior with the new prior.",
+    )
     mediator_weight: float = Field(0.5, ge=0, le=1, description="α, the posterior's share.")
 
     latent_temperature: float = Field(0.0, ge=0, le=1, description="0 abducts the posterior mean.")
@@ -76,6 +81,7 @@ class PredictorConfig(Section):
     architecture: Literal["residual", "plain"] = "residual"
     width: Width = Field(24, description="Channels of the finest grid.")
     hidden: Width = 128
+    blur: float = Field(1.0, ge=0, le=1, description="The strongest blur of a training image.")
 
 
 class FineTuningConfig(Section):

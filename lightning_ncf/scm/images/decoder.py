@@ -22,18 +22,18 @@ from lightning_ncf.scm.images.layers import (
 
 
 class Site(NamedTuple):
-    """One latent block in a top-down pass. A law is None when the pass does not compute it."""
+    """One latent block in a top-down pass. Without an image there is no posterior."""
 
     number: int
-    prior: Gaussian | None
+    prior: Gaussian
     posterior: Gaussian | None
 
 
 class LatentBlock(nn.Module):
     """The networks around one group of latents.
 
-    The prior has a state of its own, which holds earlier latents but not the parents. The latents
-    are then exogenous (Ribeiro et al. 2023, section 3.1), unless the config makes them mediators.
+    For exogenous latents the prior has a state of its own, which holds earlier latents but not
+    the parents (Ribeiro et al. 2023, section 3.1). Otherwise it reads the decoder's state.
     """
 
     def __init__(
@@ -45,11 +45,14 @@ class LatentBlock(nn.Module):
             architecture.levels[depth].width,
             architecture.levels[depth].latent_channels,
         )
-        prior_condition = condition_size if config.mediator else 0
+        exogenous = config.latents == "exogenous"
+        prior_condition = 0 if exogenous else condition_size
         self.prior = Block(config, grid, (width, width, 2 * latents), prior_condition, gain=0.1)
         self.posterior = Block(config, grid, (2 * width, width, 2 * latents), condition_size, 1.0)
         self.to_state = initialised(Pointwise(latents, width))
-        self.to_prior_state = None if is_last else initialised(Pointwise(latents, width))
+        self.to_prior_state = None
+        if exogenous and not is_last:
+            self.to_prior_state = initialised(Pointwise(latents, width))
         self.refine = Block(config, grid, (width, width, width), condition_size)
 
 
@@ -65,7 +68,8 @@ class DecoderLevel(nn.Module):
         if depth + 1 < len(levels):
             step = (config, grids[depth + 1], grids[depth], (levels[depth + 1].width, level.width))
             self.upsample = Upsample(*step)
-            self.upsample_prior = Upsample(*step) if latents_left else None
+            if config.latents == "exogenous" and latents_left:
+                self.upsample_prior = Upsample(*step)
         self.latent_blocks = nn.ModuleList(
             LatentBlock(architecture, depth, condition_size, is_last=index + 1 == latents_left)
             for index in range(level.latent_blocks)
@@ -105,7 +109,9 @@ class Decoder(nn.Module):
         super().__init__()
         top_width = architecture.levels[-1].width
         self.start = initialised(Pointwise(condition_size, top_width))
-        self.prior_start = nn.Parameter(torch.zeros(1, top_width, 1, 1))
+        self.prior_start = None
+        if architecture.config.latents == "exogenous":
+            self.prior_start = nn.Parameter(torch.zeros(1, top_width, 1, 1))
         self.levels = nn.ModuleList(
             DecoderLevel(architecture, depth, condition_size)
             for depth in range(len(architecture.levels))
@@ -117,26 +123,28 @@ class Decoder(nn.Module):
         condition: Tensor,
         choose: Callable[[Site], Tensor],
         evidence: list[Tensor] | None = None,
-        with_prior: bool = False,
     ) -> Gaussian:
         """The law of the pixels. Posteriors need `evidence`, the encoder's feature maps."""
         state = self.start(condition[:, :, None, None])
-        prior_state = self.prior_start.to(state.dtype).expand_as(state)
+        prior_state = None
+        if self.prior_start is not None:
+            prior_state = self.prior_start.to(state.dtype).expand_as(state)
         number = 0
         for depth, level in reversed(list(enumerate(self.levels))):
             if level.upsample is not None:
                 state = level.upsample(state)
-            if with_prior and level.upsample_prior is not None:
+            if level.upsample_prior is not None:
                 prior_state = level.upsample_prior(prior_state)
             for block in level.latent_blocks:
-                prior = Gaussian.of(block.prior(prior_state, condition)) if with_prior else None
+                known = state if prior_state is None else prior_state
+                prior = Gaussian.of(block.prior(known, condition))
                 posterior = None
                 if evidence is not None:
                     seen = torch.cat([state, evidence[depth]], dim=1)
                     posterior = Gaussian.of(block.posterior(seen, condition))
                 latents = choose(Site(number, prior, posterior))
                 number += 1
-                if with_prior and block.to_prior_state is not None:
+                if block.to_prior_state is not None:
                     prior_state = prior_state + block.to_prior_state(latents)
                 state = state + block.to_state(latents)
                 state = state + block.refine(state, condition)

@@ -27,9 +27,9 @@ class Effects(NamedTuple):
 def effects(mechanism: ImageMechanism, noise: ImageNoise, context: Tensor) -> Effects:
     """The effects of moving the parents from their factual values to `context`."""
     latents, changed_latents = noise.latents, mechanism.latents_under(noise, context)
-    factual = mechanism.render(latents, noise.pixels, noise.context)
+    factual = mechanism.render(noise, noise.context, latents=latents)
     return Effects(
-        direct=mechanism.render(latents, noise.pixels, context) - factual,
-        indirect=mechanism.render(changed_latents, noise.pixels, noise.context) - factual,
-        total=mechanism.render(changed_latents, noise.pixels, context) - factual,
+        direct=mechanism.render(noise, context, latents=latents) - factual,
+        indirect=mechanism.render(noise, noise.context, latents=changed_latents) - factual,
+        total=mechanism.render(noise, context, latents=changed_latents) - factual,
     )

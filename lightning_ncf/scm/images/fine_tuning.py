@@ -70,7 +70,7 @@ class FineTuning(nn.Module):
         if self.bound.isnan():
             raise RuntimeError("fine-tuning has no bound: call calibrate() first")
         changed = mechanism.differentiable_counterfactual(images, context, changed_context)
-        counterfactual = guide.loss(changed, changed_context)
+        counterfactual = guide.miss(changed, changed_context)
         excess = mechanism.loss(images, context).loss - self.bound
         # Zero in value; descending on it raises λ while the constraint is broken.
         ascent = (self.ascent.detach() - self.ascent) * excess.detach()

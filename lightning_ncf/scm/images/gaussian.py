@@ -24,10 +24,14 @@ class Gaussian(NamedTuple):
         """μ + σ·u."""
         return self.mean + self.scale * noise
 
+    def score(self, value: Tensor) -> Tensor:
+        """(value − μ)/σ, the inverse of `at`."""
+        return (value - self.mean) / self.scale
+
     def kl(self, other: "Gaussian") -> Tensor:
         """KL(self ‖ other) of each element."""
         ratio = self.scale / other.scale
-        shift = (self.mean - other.mean) / other.scale
+        shift = other.score(self.mean)
         return (ratio.square() + shift.square() - 1) / 2 - ratio.log()
 
     def blend(self, other: "Gaussian", weight: float) -> "Gaussian":
@@ -37,7 +41,7 @@ class Gaussian(NamedTuple):
 
     def grey_log_probability(self, levels: Tensor) -> Tensor:
         """The log probability that a draw, rounded and clipped to 0…255, equals `levels`."""
-        centre = (levels - self.mean) / self.scale
+        centre = self.score(levels)
         half_bin = 0.5 / self.scale
         # Mirror each bin into the lower tail, where log Φ keeps its precision.
         black, white = levels == 0, levels == 255

@@ -35,9 +35,17 @@ def quantise(images: Tensor) -> Tensor:
 class ImageMechanism(nn.Module):
     """An image as a function of its parents, latents z and pixel noise e.
 
-        z ~ q(z | x, pa),   e = (x − μ(z, pa)) / σ(z, pa),   x* = μ(z, pa*) + τ·σ(z, pa*)·e
+        z ~ q(z | x, pa),   e = (x − μ(z, pa)) / σ(z, pa),   x* = μ(z*, pa*) + τ·σ(z*, pa*)·e
 
-    Ribeiro et al. 2023, "High Fidelity Image Counterfactuals with Probabilistic Causal Models".
+    With q = N(μq, σq) and a prior N(μp, σp), block by block from coarse to fine, z* is
+
+        standardised:   μp(pa*) + σp(pa*)·(z − μp(pa))/σp(pa)
+        exogenous:      z
+        mediator:       α·μq + (1 − α)·μp(pa*) + √(α²σq² + (1 − α)²σp²(pa*))·(z − μq)/σq
+
+    The last two are those of Ribeiro et al. 2023, "High Fidelity Image Counterfactuals with
+    Probabilistic Causal Models". The first makes the standard score the exogenous noise, so
+    whatever the prior learns about the parents moves with them.
 
     Images are uint8 [B, C, H, W]. A context is float32 [B, F]: continuous parents standardised,
     categorical parents one-hot. Train under autocast if it pays, but abduct and generate in
@@ -65,12 +73,12 @@ class ImageMechanism(nn.Module):
         divergences = []
 
         def sample(site: Site) -> Tensor:
-            assert site.prior is not None and site.posterior is not None
+            assert site.posterior is not None
             divergences.append(site.posterior.kl(site.prior).sum())
             return site.posterior.at(torch.randn_like(site.posterior.mean))
 
         levels, condition = images.float(), self._condition(context)
-        pixels = self.decoder(condition, sample, self.encoder(levels, condition), with_prior=True)
+        pixels = self.decoder(condition, sample, self.encoder(levels, condition))
         reconstruction = -pixels.grey_log_probability(levels).mean()
         kl = torch.stack(divergences).sum() / images.numel()
         return ImageLoss(reconstruction + self.config.kl_weight * kl, reconstruction, kl)
@@ -108,14 +116,12 @@ class ImageMechanism(nn.Module):
     ) -> Tensor:
         """The uint8 images that the noise gives under other parents, corrected if given a guide."""
 
-        def render(steered: Tensor) -> Tensor:
-            latents = self.latents_under(noise, steered)
-            return self.render(latents, noise.pixels, steered, pixel_temperature)
+        def draw_at(steered: Tensor) -> Tensor:
+            return quantise(self.render(noise, steered, pixel_temperature))
 
         if guide is None:
-            return quantise(render(context))
-        steps = self.config.correction_steps
-        return corrected(lambda c: quantise(render(c)), guide, noise.context, context, steps)
+            return draw_at(context)
+        return corrected(draw_at, guide, noise.context, context, self.config.correction_steps)
 
     def differentiable_counterfactual(
         self, images: Tensor, context: Tensor, changed_context: Tensor
@@ -123,55 +129,61 @@ class ImageMechanism(nn.Module):
         """Float grey levels of the counterfactual, with gradients through the abduction too."""
         temperature = self.config.latent_temperature
         noise = self._abduct(images, context, lambda _, like: temperature * torch.randn_like(like))
-        latents = self.latents_under(noise, changed_context)
-        return self.render(latents, noise.pixels, changed_context)
-
-    def latents_under(self, noise: ImageNoise, context: Tensor) -> tuple[Tensor, ...]:
-        """z*: exogenous latents stay, and mediators move towards their prior under `context`.
-
-        z* = α·μq + (1 − α)·μp(pa*) + σ·u,   σ² = α²·σq² + (1 − α)²·σp²
-        """
-        if not self.config.mediator:
-            return noise.latents
-        latents = []
-
-        def mediate(site: Site) -> Tensor:
-            assert site.prior is not None
-            law = noise.posteriors[site.number].blend(site.prior, self.config.mediator_weight)
-            latents.append(law.at(noise.draws[site.number]))
-            return latents[-1]
-
-        self.decoder(self._condition(context), mediate, with_prior=True)
-        return tuple(latents)
+        return self.render(noise, changed_context)
 
     def render(
         self,
-        latents: tuple[Tensor, ...],
-        pixel_noise: Tensor,
+        noise: ImageNoise,
         context: Tensor,
         pixel_temperature: float | None = None,
+        latents: tuple[Tensor, ...] | None = None,
     ) -> Tensor:
-        """g(pa, z) = μ + τ·σ·e, as float grey levels in 0…255."""
+        """g(pa*, z*) as float grey levels in 0…255, or g(pa*, z) if given the latents z."""
+
+        def choose(site: Site) -> Tensor:
+            return self._respond(noise, site) if latents is None else latents[site.number]
+
         if pixel_temperature is None:
             pixel_temperature = self.config.pixel_temperature
-        pixels = self.decoder(self._condition(context), lambda site: latents[site.number])
-        return _visible(pixels).at(pixel_temperature * pixel_noise).clamp(0, 255)
+        pixels = _visible(self.decoder(self._condition(context), choose))
+        return pixels.at(pixel_temperature * noise.pixels).clamp(0, 255)
+
+    def latents_under(self, noise: ImageNoise, context: Tensor) -> tuple[Tensor, ...]:
+        """z*, the latents that the noise gives under other parents."""
+        latents = []
+
+        def record(site: Site) -> Tensor:
+            latents.append(self._respond(noise, site))
+            return latents[-1]
+
+        self.decoder(self._condition(context), record)
+        return tuple(latents)
+
+    def _respond(self, noise: ImageNoise, site: Site) -> Tensor:
+        posterior, draw = noise.posteriors[site.number], noise.draws[site.number]
+        if self.config.latents == "exogenous":
+            return posterior.at(draw)
+        if self.config.latents == "mediator":
+            return posterior.blend(site.prior, self.config.mediator_weight).at(draw)
+        return site.prior.at(noise.scores[site.number])
 
     def _abduct(
         self, images: Tensor, context: Tensor, draw: Callable[[int, Tensor], Tensor]
     ) -> ImageNoise:
-        posteriors, draws = [], []
+        posteriors, draws, scores = [], [], []
 
         def infer(site: Site) -> Tensor:
             assert site.posterior is not None
             posteriors.append(site.posterior)
             draws.append(draw(site.number, site.posterior.mean))
-            return site.posterior.at(draws[-1])
+            latents = site.posterior.at(draws[-1])
+            scores.append(site.prior.score(latents))
+            return latents
 
         levels, condition = images.float(), self._condition(context)
         pixels = _visible(self.decoder(condition, infer, self.encoder(levels, condition)))
-        residuals = (levels - pixels.mean) / pixels.scale
-        return ImageNoise(tuple(posteriors), tuple(draws), residuals, context)
+        residuals = pixels.score(levels)
+        return ImageNoise(tuple(posteriors), tuple(draws), tuple(scores), residuals, context)
 
     def _condition(self, context: Tensor) -> Tensor:
         if self.embedding is None:

@@ -15,12 +15,14 @@ class ImageNoise:
     Attributes:
         posteriors: q(z | x, pa) of each latent block, from coarse to fine.
         draws: u of each block, so that z = μq + σq·u.
+        scores: (z − μp)/σp of each block, under the factual prior.
         pixels: e = (x − μ)/σ, [B, C, H, W].
         context: the factual parents, [B, F].
     """
 
     posteriors: tuple[Gaussian, ...]
     draws: tuple[Tensor, ...]
+    scores: tuple[Tensor, ...]
     pixels: Tensor
     context: Tensor
 
@@ -35,6 +37,7 @@ class ImageNoise:
         return ImageNoise(
             tuple(Gaussian(law.mean[rows], law.scale[rows]) for law in self.posteriors),
             tuple(draw[rows] for draw in self.draws),
+            tuple(score[rows] for score in self.scores),
             self.pixels[rows],
             self.context[rows],
         )

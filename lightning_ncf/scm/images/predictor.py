@@ -1,5 +1,6 @@
 """A network that reads an image's parents from the image alone."""
 
+import math
 from itertools import pairwise
 
 import torch
@@ -12,6 +13,11 @@ from lightning_ncf.scm.images.layers import convolution, initialised, to_patches
 from lightning_ncf.scm.images.tone import TONE_FEATURES, tone
 
 _CLASS_WEIGHT = 0.5
+_LABEL_SMOOTHING = 0.02
+# The joint reading is used only where its error is under 1/1.5 of both others'.
+_HANDICAPS = (0.0, 0.0, math.log(1.5))
+# Lets the record of errors keep up with them at an ordinary learning rate.
+_RECORD_SPEED = 10.0
 
 
 class Residual(nn.Module):
@@ -42,12 +48,32 @@ def _trunk(architecture: str, channels: int, widths: list[int]) -> nn.Sequential
     return nn.Sequential(*layers, activation())
 
 
+def _head(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(
+        initialised(nn.Linear(inputs, hidden), 1.4),
+        nn.SiLU(),
+        initialised(nn.Linear(hidden, outputs), 0.1),
+    )
+
+
+def _blurred(levels: Tensor, strength: float) -> Tensor:
+    """Each image moved a random part of the way to its 3 × 3 binomial blur."""
+    smooth = F.pad(levels, (1, 1, 1, 1), mode="replicate")
+    for _ in range(2):
+        smooth = (smooth[..., 1:] + smooth[..., :-1]) / 2
+        smooth = (smooth[..., 1:, :] + smooth[..., :-1, :]) / 2
+    amount = strength * torch.rand(len(levels), 1, 1, 1, device=levels.device).square()
+    return torch.lerp(levels, smooth, amount)
+
+
 class Predictor(nn.Module):
     """Reads parents from images, as the judge of counterfactuals or as their guide.
 
-    Convolutions see the image divided by its brightest level, so what they learn about shape
-    holds at any brightness; order statistics of the grey levels carry what the division removes.
-    No layer looks across the batch.
+    There are two views of an image. Its shape is what convolutions see once it is divided by its
+    brightest level; its tone is order statistics of its grey levels. Three heads read the shape,
+    the tone and both, and each parent takes the head that reads it best, preferring a single
+    view. A head with both leans on correlations between parents, such as "bright strokes are
+    thick", which are just what a counterfactual breaks.
 
     `layout` has one number per parent: 0 if it is continuous, K if it has K classes. Images are
     grey levels [B, C, H, W], uint8 or float. The result is [B, F] in the context's layout:
@@ -55,6 +81,7 @@ class Predictor(nn.Module):
     """
 
     continuous: Tensor
+    owners: Tensor
 
     def __init__(self, config: PredictorConfig, shape: Shape, layout: tuple[int, ...]) -> None:
         super().__init__()
@@ -63,6 +90,8 @@ class Predictor(nn.Module):
         self.sizes = [max(classes, 1) for classes in layout]
         continuous = [classes == 0 for classes in layout for _ in range(max(classes, 1))]
         self.register_buffer("continuous", torch.tensor(continuous), persistent=False)
+        owners = torch.repeat_interleave(torch.tensor(self.sizes))
+        self.register_buffer("owners", owners, persistent=False)
 
         self.patch = default_patch(shape[1:])
         grids = pyramid(shrink(shape[1:], self.patch))
@@ -72,44 +101,65 @@ class Predictor(nn.Module):
         flattened = widths[-1] * grids[-1][0] * grids[-1][1]
         tones = shape[0] * TONE_FEATURES
         self.from_shape = initialised(nn.Linear(flattened, config.hidden))
-        self.from_tone = initialised(nn.Linear(tones, config.hidden), 0.3)
-        self.head = nn.Sequential(
-            nn.SiLU(),
-            initialised(nn.Linear(config.hidden, config.hidden), 1.4),
-            nn.SiLU(),
-            initialised(nn.Linear(config.hidden, len(continuous)), 0.1),
-        )
-        self.tone_shortcut = initialised(nn.Linear(tones, len(continuous), bias=False), 0.0)
+        columns = len(continuous)
+        self.shape_head = _head(config.hidden, config.hidden, columns)
+        self.tone_head = _head(tones, config.hidden, columns)
+        self.tone_shortcut = initialised(nn.Linear(tones, columns, bias=False), 0.0)
+        self.joint_head = _head(config.hidden + tones, config.hidden, columns)
+        # Learned, not counted, so that averaging over steps and devices needs no special case.
+        self.error_record = nn.Parameter(torch.zeros(len(_HANDICAPS), len(layout)))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, images: Tensor) -> Tensor:
-        levels = images.float()
-        relative = levels / levels.amax(dim=(1, 2, 3), keepdim=True).clamp(min=1)
-        features = self.trunk(to_patches(relative, self.patch, self.padded_size))
-        shape = self.from_shape(features.permute(0, 2, 3, 1).flatten(1))
-        # bfloat16 would round the readings to a hundredth of a standard deviation.
-        with torch.autocast(images.device.type, enabled=False):
-            tones = tone(images)
-            return self.head(shape.float() + self.from_tone(tones)) + 4 * self.tone_shortcut(tones)
+        handicaps = self.error_record.new_tensor(_HANDICAPS)[:, None]
+        heads = (_RECORD_SPEED * self.error_record + handicaps).argmin(dim=0)[self.owners]
+        return self._read(images).gather(0, heads.expand(1, len(images), -1))[0]
 
     def loss(self, images: Tensor, context: Tensor) -> Tensor:
-        """Absolute error or cross-entropy, averaged over rows and parents.
+        """The training loss of all three heads.
 
-        An error at z standard deviations from the mean weighs 1 + z²/2: queries reach into the
-        tails much more often than the data does.
+        In training mode shapes are blurred at random, so that the soft edges of a generated image
+        do not read as a change of shape.
         """
-        readings = self(images).split(self.sizes, dim=1)
-        terms = []
-        for classes, reading, truth in zip(
-            self.layout, readings, context.split(self.sizes, dim=1), strict=True
-        ):
-            if classes:
-                terms.append(_CLASS_WEIGHT * F.cross_entropy(reading, truth, label_smoothing=0.02))
-            else:
-                weight = (1 + truth.square() / 2).clamp(max=10)
-                terms.append((weight * (reading - truth).abs()).mean())
-        return torch.stack(terms).mean()
+        errors = self._errors(self._read(images, self.config.blur * self.training), context)
+        stale = _RECORD_SPEED * self.error_record - errors.detach().clamp(min=1e-6).log()
+        tracking = 1e-3 * stale.square().mean()
+        return errors.mean() + (tracking - tracking.detach())
+
+    def miss(self, images: Tensor, context: Tensor) -> Tensor:
+        """The loss of the readings that `forward` gives."""
+        return self._errors(self(images)[None], context).mean()
 
     def shortfall(self, images: Tensor, context: Tensor) -> Tensor:
         """The context minus the reading, for continuous parents; zero for classes."""
         return torch.where(self.continuous, context - self(images), 0.0)
+
+    def _read(self, images: Tensor, blur: float = 0.0) -> Tensor:
+        """The readings from shape, from tone and from both: [3, B, F]."""
+        levels = _blurred(images.float(), blur) if blur else images.float()
+        relative = levels / levels.amax(dim=(1, 2, 3), keepdim=True).clamp(min=1)
+        features = self.trunk(to_patches(relative, self.patch, self.padded_size))
+        shape = F.silu(self.from_shape(features.permute(0, 2, 3, 1).flatten(1))).float()
+        # bfloat16 would round the readings to a hundredth of a standard deviation.
+        with torch.autocast(images.device.type, enabled=False):
+            tones = tone(images)
+            by_tone = self.tone_head(tones) + 4 * self.tone_shortcut(tones)
+            by_both = self.joint_head(torch.cat([shape, tones], dim=1))
+            return torch.stack([self.shape_head(shape), by_tone, by_both])
+
+    def _errors(self, readings: Tensor, context: Tensor) -> Tensor:
+        """Mean absolute error or cross-entropy of readings [heads, B, F]: [heads, parents].
+
+        An error at z standard deviations from the mean weighs 1 + z²/2: queries reach into the
+        tails much more often than the data does.
+        """
+        errors = []
+        parents = zip(readings.split(self.sizes, 2), context.split(self.sizes, 1), strict=True)
+        for classes, (reading, truth) in zip(self.layout, parents, strict=True):
+            if classes:
+                smoothed = (1 - _LABEL_SMOOTHING) * truth + _LABEL_SMOOTHING / classes
+                error = -_CLASS_WEIGHT * smoothed * reading.log_softmax(dim=2)
+            else:
+                error = (1 + truth.square() / 2).clamp(max=10) * (reading - truth).abs()
+            errors.append(error.sum(dim=2).mean(dim=1))
+        return torch.stack(errors, dim=1)
