@@ -80,11 +80,20 @@ def test_a_predictor_reads_parents_whose_correlation_is_broken(guide):
     assert torch.equal(reading[:, 2:].argmax(dim=1), context[:, 2:].argmax(dim=1))
 
 
+def test_only_a_class_that_was_changed_and_did_not_take_is_steered(guide):
+    zeros = torch.zeros(3)
+    images, _ = bars(zeros, zeros, torch.tensor([0, 1, 1]))
+    _, factual = bars(zeros, zeros, torch.tensor([0, 0, 0]))
+    _, target = bars(zeros, zeros, torch.tensor([1, 1, 0]))
+    steering = guide.shortfall(images, factual, target)[:, 2:]
+    assert steering.sign().tolist() == [[-1, 1], [0, 0], [0, 0]]
+
+
 class Identity:
     """Reads an "image" whose pixels are its parents."""
 
-    def shortfall(self, images, context):
-        return context - images.flatten(1)
+    def shortfall(self, images, factual, target):
+        return target - images.flatten(1)
 
 
 def leaky(factual, gain):

@@ -60,6 +60,11 @@ def test_a_grey_level_has_the_mass_of_its_bin():
     torch.testing.assert_close(found, expected.float())
 
 
+def test_a_clipped_pixel_has_noise_only_when_its_mean_is_on_the_other_side():
+    law = Gaussian(torch.tensor([-50.0, 4.0, 300.0, 251.0, -4.0]), torch.tensor(2.0))
+    assert law.grey_score(torch.tensor([0, 0, 255, 255, 2])).tolist() == [0, -2, 0, 2, 3]
+
+
 def test_kl_matches_the_closed_form():
     torch.manual_seed(0)
     first, second = Gaussian.of(torch.randn(5, 8)), Gaussian.of(torch.randn(5, 8))
@@ -90,7 +95,9 @@ def test_pixel_temperature_scales_the_residual():
     mechanism, images, context, random = build(levels=LEVELS)
     noise = mechanism.abduct(images, context, random)
     mean, half = (mechanism.render(noise, context, temperature) for temperature in (0, 0.5))
-    torch.testing.assert_close(half, (mean + images) / 2, atol=1e-2, rtol=0)
+    inside = (mean > 0) & (mean < 255)
+    assert inside.any()
+    torch.testing.assert_close(half[inside], ((mean + images) / 2)[inside], atol=1e-2, rtol=0)
 
 
 @every_variant

@@ -40,7 +40,7 @@ class ImageModelConfig(Section):
     )
     pad_multiple: int = Field(1, ge=1, le=256)
     kernels: tuple[Literal[1, 3, 5], ...] = Field(
-        (3, 3), min_length=2, max_length=8, description="The convolutions of one block."
+        (3, 1), min_length=2, max_length=8, description="The convolutions of one block."
     )
     bottleneck: float = Field(
         1.0, gt=0, le=4, description="A block's inner width over its level's."
@@ -49,8 +49,8 @@ class ImageModelConfig(Section):
     resampling: Literal["stride", "pool"] = "stride"
     conditioning: Literal["scale_shift", "concatenate"] = "scale_shift"
 
-    kl_weight: float = Field(1.0, gt=0, le=1e4)
-    min_scale: float = Field(8.0, gt=0, le=255, description="Of a pixel, in grey levels.")
+    kl_weight: float = Field(3.0, gt=0, le=1e4)
+    min_scale: float = Field(3.0, gt=0, le=255, description="Of a pixel, in grey levels.")
 
     latents: Literal["standardised", "exogenous", "mediator"] = Field(
         "standardised",
@@ -61,7 +61,7 @@ class ImageModelConfig(Section):
     mediator_weight: float = Field(0.5, ge=0, le=1, description="α, the posterior's share.")
 
     latent_temperature: float = Field(0.0, ge=0, le=1, description="0 abducts the posterior mean.")
-    pixel_temperature: float = Field(0.0, ge=0, le=1, description="τ, the pixel noise kept.")
+    pixel_temperature: float = Field(1.0, ge=0, le=1, description="τ, the pixel noise kept.")
     correction_steps: int = Field(3, ge=0, le=20, description="Rounds of correction by a guide.")
 
     @model_validator(mode="after")

@@ -31,12 +31,18 @@ def pyramid(finest: Grid) -> list[Grid]:
 
 
 def _default_levels(kind: str, finest: Grid) -> tuple[LevelConfig, ...]:
-    spatial = [LevelConfig(width=32, decoder_blocks=1)]
-    for _ in pyramid(finest)[1:]:
-        spatial.append(LevelConfig(width=64, decoder_blocks=1))
-    if kind == "hvae":
-        spatial[-1] = LevelConfig(width=64, latent_blocks=1, latent_channels=4)
-    top = LevelConfig(width=192, encoder_blocks=1, latent_blocks=1, latent_channels=32)
+    hierarchical = kind == "hvae"
+    spatial = [
+        LevelConfig(
+            width=min(32 + 16 * depth, 64),
+            latent_blocks=int(hierarchical),
+            latent_channels=min(2**depth, 4),
+            decoder_blocks=int(not hierarchical),
+        )
+        for depth in range(len(pyramid(finest)))
+    ]
+    blocks, channels = (2, 16) if hierarchical else (1, 32)
+    top = LevelConfig(width=192, encoder_blocks=1, latent_blocks=blocks, latent_channels=channels)
     return (*spatial, top)
 
 

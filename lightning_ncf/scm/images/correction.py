@@ -10,8 +10,8 @@ from torch import Tensor
 class Reader(Protocol):
     """What correction needs of a guide."""
 
-    def shortfall(self, images: Tensor, context: Tensor) -> Tensor:
-        """How far the images fall short of the context, [B, F]."""
+    def shortfall(self, images: Tensor, factual: Tensor, target: Tensor) -> Tensor:
+        """How far the images fall short of the target context, [B, F]."""
         ...
 
 
@@ -28,15 +28,14 @@ def corrected(
         return best
     reach = (target - factual).norm(dim=1, keepdim=True)
     steering = torch.zeros_like(target)
-    shortfall = guide.shortfall(images, target)
+    shortfall = guide.shortfall(images, factual, target)
     least_miss = shortfall.abs().sum(dim=1)
     for _ in range(steps):
         steering = steering + shortfall
-        steering = steering * (reach / steering.norm(dim=1, keepdim=True).clamp(min=1e-12)).clamp(
-            max=1
-        )
+        length = steering.norm(dim=1, keepdim=True)
+        steering = torch.where(length > reach, steering * reach / length, steering)
         images = generate(target + steering)
-        shortfall = guide.shortfall(images, target)
+        shortfall = guide.shortfall(images, factual, target)
         miss = shortfall.abs().sum(dim=1)
         best = torch.where((miss < least_miss)[:, None, None, None], images, best)
         least_miss = torch.minimum(miss, least_miss)

@@ -45,15 +45,17 @@ class LatentBlock(nn.Module):
             architecture.levels[depth].width,
             architecture.levels[depth].latent_channels,
         )
+        # Each block feeds on the latents before it, so a deep stack has to start small.
+        gain = min(1.0, 5 / sum(level.latent_blocks for level in architecture.levels))
         exogenous = config.latents == "exogenous"
         prior_condition = 0 if exogenous else condition_size
         self.prior = Block(config, grid, (width, width, 2 * latents), prior_condition, gain=0.1)
-        self.posterior = Block(config, grid, (2 * width, width, 2 * latents), condition_size, 1.0)
-        self.to_state = initialised(Pointwise(latents, width))
+        self.posterior = Block(config, grid, (2 * width, width, 2 * latents), condition_size, gain)
+        self.to_state = initialised(Pointwise(latents, width), gain)
         self.to_prior_state = None
         if exogenous and not is_last:
-            self.to_prior_state = initialised(Pointwise(latents, width))
-        self.refine = Block(config, grid, (width, width, width), condition_size)
+            self.to_prior_state = initialised(Pointwise(latents, width), gain)
+        self.refine = Block(config, grid, (width, width, width), condition_size, 0.3 * gain)
 
 
 class DecoderLevel(nn.Module):

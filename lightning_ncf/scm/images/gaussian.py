@@ -39,6 +39,16 @@ class Gaussian(NamedTuple):
         mean = weight * self.mean + (1 - weight) * other.mean
         return Gaussian(mean, torch.hypot(weight * self.scale, (1 - weight) * other.scale))
 
+    def grey_score(self, levels: Tensor) -> Tensor:
+        """The smallest noise whose draw, clipped to 0…255, equals `levels`.
+
+        Black ground with a mean far below 0 needs none; its plain score would be large, and would
+        print the ground's outline on a counterfactual.
+        """
+        score = self.score(levels)
+        clipped = ((levels == 0) & (score > 0)) | ((levels == 255) & (score < 0))
+        return torch.where(clipped, 0.0, score)
+
     def grey_log_probability(self, levels: Tensor) -> Tensor:
         """The log probability that a draw, rounded and clipped to 0…255, equals `levels`."""
         centre = self.score(levels)

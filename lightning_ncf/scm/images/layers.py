@@ -119,7 +119,9 @@ class Downsample(nn.Module):
             layers = [activation, Pointwise(inputs * fine[0] * fine[1], outputs)]
         else:
             layers = [activation, nn.Conv2d(inputs, outputs, 3, stride=2, padding=1)]
-        self.layers = initialised(nn.Sequential(*layers), 1.4)
+        self.layers = initialised(
+            nn.Sequential(*layers), 1.0 if config.resampling == "pool" else 1.4
+        )
 
     def forward(self, features: Tensor) -> Tensor:
         if self.flattens:

@@ -145,7 +145,7 @@ class ImageMechanism(nn.Module):
 
         if pixel_temperature is None:
             pixel_temperature = self.config.pixel_temperature
-        pixels = _visible(self.decoder(self._condition(context), choose))
+        pixels = self.decoder(self._condition(context), choose)
         return pixels.at(pixel_temperature * noise.pixels).clamp(0, 255)
 
     def latents_under(self, noise: ImageNoise, context: Tensor) -> tuple[Tensor, ...]:
@@ -181,16 +181,11 @@ class ImageMechanism(nn.Module):
             return latents
 
         levels, condition = images.float(), self._condition(context)
-        pixels = _visible(self.decoder(condition, infer, self.encoder(levels, condition)))
-        residuals = pixels.score(levels)
+        pixels = self.decoder(condition, infer, self.encoder(levels, condition))
+        residuals = pixels.grey_score(levels)
         return ImageNoise(tuple(posteriors), tuple(draws), tuple(scores), residuals, context)
 
     def _condition(self, context: Tensor) -> Tensor:
         if self.embedding is None:
             return context
         return torch.cat([context, self.embedding(context)], dim=1)
-
-
-def _visible(pixels: Gaussian) -> Gaussian:
-    """Clips the mean, which lies far below 0 on black ground: that gap is not pixel noise."""
-    return Gaussian(pixels.mean.clamp(0, 255), pixels.scale)

@@ -14,6 +14,7 @@ from lightning_ncf.scm.images.tone import TONE_FEATURES, tone
 
 _CLASS_WEIGHT = 0.5
 _LABEL_SMOOTHING = 0.02
+_CONFIDENT = 0.9
 # The joint reading is used only where its error is under 1/1.5 of both others'.
 _HANDICAPS = (0.0, 0.0, math.log(1.5))
 # Lets the record of errors keep up with them at an ordinary learning rate.
@@ -80,7 +81,6 @@ class Predictor(nn.Module):
     standardised values and logits.
     """
 
-    continuous: Tensor
     owners: Tensor
 
     def __init__(self, config: PredictorConfig, shape: Shape, layout: tuple[int, ...]) -> None:
@@ -88,8 +88,6 @@ class Predictor(nn.Module):
         self.config = config
         self.layout = layout
         self.sizes = [max(classes, 1) for classes in layout]
-        continuous = [classes == 0 for classes in layout for _ in range(max(classes, 1))]
-        self.register_buffer("continuous", torch.tensor(continuous), persistent=False)
         owners = torch.repeat_interleave(torch.tensor(self.sizes))
         self.register_buffer("owners", owners, persistent=False)
 
@@ -101,7 +99,7 @@ class Predictor(nn.Module):
         flattened = widths[-1] * grids[-1][0] * grids[-1][1]
         tones = shape[0] * TONE_FEATURES
         self.from_shape = initialised(nn.Linear(flattened, config.hidden))
-        columns = len(continuous)
+        columns = sum(self.sizes)
         self.shape_head = _head(config.hidden, config.hidden, columns)
         self.tone_head = _head(tones, config.hidden, columns)
         self.tone_shortcut = initialised(nn.Linear(tones, columns, bias=False), 0.0)
@@ -130,9 +128,21 @@ class Predictor(nn.Module):
         """The loss of the readings that `forward` gives."""
         return self._errors(self(images)[None], context).mean()
 
-    def shortfall(self, images: Tensor, context: Tensor) -> Tensor:
-        """The context minus the reading, for continuous parents; zero for classes."""
-        return torch.where(self.continuous, context - self(images), 0.0)
+    def shortfall(self, images: Tensor, factual: Tensor, target: Tensor) -> Tensor:
+        """How far to move the context for the images to read as `target`, [B, F].
+
+        For a continuous parent it is the target minus the reading. A changed class is pushed
+        further from the factual one for as long as its probability is low.
+        """
+        parts = []
+        columns = (tensor.split(self.sizes, dim=1) for tensor in (self(images), factual, target))
+        for classes, reading, before, after in zip(self.layout, *columns, strict=True):
+            if classes:
+                probability = (reading.softmax(dim=1) * after).sum(dim=1, keepdim=True)
+                parts.append((after - before) * (_CONFIDENT - probability).relu() / 2)
+            else:
+                parts.append(after - reading)
+        return torch.cat(parts, dim=1)
 
     def _read(self, images: Tensor, blur: float = 0.0) -> Tensor:
         """The readings from shape, from tone and from both: [3, B, F]."""
