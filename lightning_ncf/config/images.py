@@ -43,13 +43,13 @@ class ImageModelConfig(Section):
         (3, 1), min_length=2, max_length=8, description="The convolutions of one block."
     )
     bottleneck: float = Field(
-        1.0, gt=0, le=4, description="A block's inner width over its level's."
+        0.5, gt=0, le=4, description="A block's inner width over its level's."
     )
     activation: Literal["relu", "silu", "gelu"] = "silu"
     resampling: Literal["stride", "pool"] = "stride"
     conditioning: Literal["scale_shift", "concatenate"] = "scale_shift"
 
-    kl_weight: float = Field(3.0, gt=0, le=1e4)
+    kl_weight: float = Field(2.0, gt=0, le=1e4)
     min_scale: float = Field(3.0, gt=0, le=255, description="Of a pixel, in grey levels.")
 
     latents: Literal["standardised", "exogenous", "mediator"] = Field(
@@ -62,7 +62,7 @@ class ImageModelConfig(Section):
 
     latent_temperature: float = Field(0.0, ge=0, le=1, description="0 abducts the posterior mean.")
     pixel_temperature: float = Field(1.0, ge=0, le=1, description="τ, the pixel noise kept.")
-    correction_steps: int = Field(3, ge=0, le=20, description="Rounds of correction by a guide.")
+    correction_steps: int = Field(2, ge=0, le=20, description="Rounds of correction by a guide.")
 
     @model_validator(mode="after")
     def _check_latents(self) -> Self:
@@ -81,7 +81,7 @@ class PredictorConfig(Section):
     architecture: Literal["residual", "plain"] = "residual"
     width: Width = Field(24, description="Channels of the finest grid.")
     hidden: Width = 128
-    blur: float = Field(1.0, ge=0, le=1, description="The strongest blur of a training image.")
+    blur: float = Field(0.5, ge=0, le=1, description="The strongest blur of a training image.")
 
 
 class FineTuningConfig(Section):

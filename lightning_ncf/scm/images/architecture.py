@@ -10,6 +10,7 @@ Grid = tuple[int, int]
 
 _MAX_FINEST_SIDE = 32
 _MAX_FLATTENED_SIDE = 4
+_TINY_SIDE = 16
 
 
 def shrink(grid: Grid, factor: int) -> Grid:
@@ -17,9 +18,9 @@ def shrink(grid: Grid, factor: int) -> Grid:
     return math.ceil(grid[0] / factor), math.ceil(grid[1] / factor)
 
 
-def default_patch(size: Grid) -> int:
+def patch_for(size: Grid, least: int) -> int:
     """Pixels along a cell of the finest grid: thin convolutions on large grids run slowly."""
-    return max(2, math.ceil(max(size) / _MAX_FINEST_SIDE))
+    return max(least, math.ceil(max(size) / _MAX_FINEST_SIDE))
 
 
 def pyramid(finest: Grid) -> list[Grid]:
@@ -31,19 +32,14 @@ def pyramid(finest: Grid) -> list[Grid]:
 
 
 def _default_levels(kind: str, finest: Grid) -> tuple[LevelConfig, ...]:
-    hierarchical = kind == "hvae"
-    spatial = [
-        LevelConfig(
-            width=min(32 + 16 * depth, 64),
-            latent_blocks=int(hierarchical),
-            latent_channels=min(2**depth, 4),
-            decoder_blocks=int(not hierarchical),
-        )
-        for depth in range(len(pyramid(finest)))
-    ]
-    blocks, channels = (2, 16) if hierarchical else (1, 32)
-    top = LevelConfig(width=192, encoder_blocks=1, latent_blocks=blocks, latent_channels=channels)
-    return (*spatial, top)
+    if kind == "vae":
+        level = LevelConfig(width=32)
+        top = LevelConfig(width=192, encoder_blocks=1, latent_blocks=1, latent_channels=32)
+    else:
+        level = LevelConfig(width=64, latent_blocks=1, latent_channels=4)
+        top = LevelConfig(width=128, encoder_blocks=1, latent_blocks=2, latent_channels=16)
+    between = [level] * (len(pyramid(finest)) - 1)
+    return (level.model_copy(update={"decoder_blocks": 1}), *between, top)
 
 
 @dataclass(frozen=True)
@@ -58,7 +54,7 @@ class Architecture:
 
     @classmethod
     def of(cls, config: ImageModelConfig, shape: Shape) -> "Architecture":
-        patch = config.patch or default_patch(shape[1:])
+        patch = config.patch or patch_for(shape[1:], 4 if max(shape[1:]) > _TINY_SIDE else 2)
         rows, columns = shrink(shape[1:], config.pad_multiple)
         finest = shrink((rows * config.pad_multiple, columns * config.pad_multiple), patch)
         levels = config.levels or _default_levels(config.kind, finest)

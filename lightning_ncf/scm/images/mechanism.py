@@ -11,7 +11,6 @@ from lightning_ncf.scm.images.architecture import Architecture, Shape
 from lightning_ncf.scm.images.correction import Reader, corrected
 from lightning_ncf.scm.images.decoder import Decoder, Site
 from lightning_ncf.scm.images.encoder import Encoder
-from lightning_ncf.scm.images.gaussian import Gaussian
 from lightning_ncf.scm.images.layers import initialised
 from lightning_ncf.scm.images.noise import ImageNoise
 from lightning_ncf.scm.randomness import RowRandom

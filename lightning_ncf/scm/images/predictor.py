@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lightning_ncf.config.images import PredictorConfig
-from lightning_ncf.scm.images.architecture import Shape, default_patch, pyramid, shrink
+from lightning_ncf.scm.images.architecture import Shape, patch_for, pyramid, shrink
 from lightning_ncf.scm.images.layers import convolution, initialised, to_patches
 from lightning_ncf.scm.images.tone import TONE_FEATURES, tone
 
@@ -91,7 +91,7 @@ class Predictor(nn.Module):
         owners = torch.repeat_interleave(torch.tensor(self.sizes))
         self.register_buffer("owners", owners, persistent=False)
 
-        self.patch = default_patch(shape[1:])
+        self.patch = patch_for(shape[1:], 2)
         grids = pyramid(shrink(shape[1:], self.patch))
         self.padded_size = (grids[0][0] * self.patch, grids[0][1] * self.patch)
         widths = [config.width * (depth + 1) for depth in range(len(grids))]
