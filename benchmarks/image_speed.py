@@ -22,7 +22,8 @@ from lightning_ncf.scm.randomness import RowRandom
 
 SHAPE, LAYOUT, CONTEXT_SIZE = (1, 28, 28), (0, 0, 10), 12
 ROUNDS = 5
-LOSS_TOLERANCE = 0.02
+# Compiled code draws other latents from the same seed.
+LOSS_TOLERANCE = 0.1
 
 _PAPER = {"pad_multiple": 32, "conditioning": "concatenate", "latents": "exogenous"}
 PAPER_CONFIGS = {
@@ -71,6 +72,7 @@ def training_step(
 ) -> Task:
     mechanism, images, context = build(config, rows, device)
     optimiser = torch.optim.AdamW(mechanism.parameters(), 1e-4, fused=True)
+    torch.manual_seed(1)
     with torch.no_grad():
         reference = mechanism.loss(images, context).loss.item()
     if compiled:
@@ -85,6 +87,7 @@ def training_step(
         optimiser.step()
         return loss
 
+    torch.manual_seed(1)
     found = step().item()
     if not abs(found / reference - 1) < LOSS_TOLERANCE:
         raise SystemExit(f"The loss is {found}, but {reference} in eager float32.")
@@ -93,7 +96,9 @@ def training_step(
 
 def query(config: ImageModelConfig, rows: int, device: torch.device, guided: bool) -> Task:
     mechanism, images, context = build(config, rows, device)
-    guide = Predictor(PredictorConfig(architecture="plain"), SHAPE, LAYOUT).to(device).eval()
+    guide = (
+        Predictor(PredictorConfig(architecture="plain", width=32), SHAPE, LAYOUT).to(device).eval()
+    )
     random = RowRandom.of(torch.arange(rows), seed=0)
     noise = mechanism.abduct(images, context, random)
     if not torch.equal(mechanism.generate(noise, context, guide, pixel_temperature=1), images):

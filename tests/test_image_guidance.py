@@ -145,23 +145,39 @@ def test_fine_tuning_needs_its_bound(guide):
         FineTuning(FineTuningConfig())(small_mechanism(), guide, images, context, context)
 
 
-def test_training_and_fine_tuning_approach_the_true_counterfactual(guide):
-    mechanism, tuning = small_mechanism(), FineTuning(FineTuningConfig())
-    (images, context), (truth, changed) = random_bars(64), random_bars(64)
+def trained(steps):
+    mechanism = small_mechanism()
+    minimise(mechanism.parameters(), lambda: mechanism.loss(*random_bars(32)).loss, steps, 5e-3)
+    return mechanism
 
-    def counterfactuals():
-        noise = mechanism.abduct(images, context, RowRandom.of(torch.arange(64), 0))
-        return mechanism.generate(noise, changed)
+
+def counterfactuals(mechanism, images, context, changed, guide=None):
+    noise = mechanism.abduct(images, context, RowRandom.of(torch.arange(len(images)), 0))
+    return mechanism.generate(noise, changed, guide)
+
+
+def test_a_trained_mechanism_gives_the_true_counterfactual(guide):
+    mechanism = trained(150)
+    (images, context), (truth, changed) = random_bars(64), random_bars(64)
+    plain = counterfactuals(mechanism, images, context, changed)
+    guided = counterfactuals(mechanism, images, context, changed, guide)
+    for found in (plain, guided):
+        assert (found.float() - truth).abs().mean() < (images.float() - truth).abs().mean() / 4
+    assert guide.miss(guided, changed) < guide.miss(plain, changed)
+
+
+def test_fine_tuning_helps_the_guide_and_keeps_the_elbo(guide):
+    mechanism, tuning = trained(30), FineTuning(FineTuningConfig())
+    (images, context), (_, changed) = random_bars(64), random_bars(64)
+
+    def miss():
+        return guide.miss(counterfactuals(mechanism, images, context, changed), changed)
 
     def tuning_loss():
         return tuning(mechanism, guide, *random_bars(32), random_bars(32)[1]).loss
 
-    minimise(mechanism.parameters(), lambda: mechanism.loss(*random_bars(32)).loss, 150, 5e-3)
-    error = (counterfactuals().float() - truth).abs().mean()
-    assert error < (images.float() - truth).abs().mean() / 4
-
-    miss = guide.miss(counterfactuals(), changed)
+    before = miss()
     tuning.calibrate(mechanism, [random_bars(512)])
     minimise([*mechanism.parameters(), *tuning.parameters()], tuning_loss, 60, 1e-3)
-    assert guide.miss(counterfactuals(), changed) < miss
+    assert miss() < 0.8 * before
     assert mechanism.loss(*random_bars(512)).loss < 1.02 * tuning.bound

@@ -17,7 +17,9 @@ class LevelConfig(Section):
     encoder_blocks: Count = 0
     latent_blocks: Count = 0
     latent_channels: Width = 16
-    decoder_blocks: Count = Field(0, description="Deterministic blocks, after the latent ones.")
+    decoder_blocks: Count = Field(
+        default=0, description="Deterministic blocks, after the latent ones."
+    )
 
 
 class ImageModelConfig(Section):
@@ -26,43 +28,49 @@ class ImageModelConfig(Section):
     kind: Literal["hvae", "vae"] = "hvae"
 
     levels: tuple[LevelConfig, ...] | None = Field(
-        None,
+        default=None,
         min_length=2,
         max_length=10,
         description="Fine to coarse: each halves the grid, and the last is a single cell. "
         "By default they follow from the kind and the size of the images.",
     )
     patch: int | None = Field(
-        None,
+        default=None,
         ge=1,
         le=16,
         description="Pixels along a cell of the finest grid; by default, by size.",
     )
-    pad_multiple: int = Field(1, ge=1, le=256)
+    pad_multiple: int = Field(default=1, ge=1, le=256)
     kernels: tuple[Literal[1, 3, 5], ...] = Field(
-        (3, 1), min_length=2, max_length=8, description="The convolutions of one block."
+        default=(3, 1), min_length=2, max_length=8, description="The convolutions of one block."
     )
     bottleneck: float = Field(
-        0.5, gt=0, le=4, description="A block's inner width over its level's."
+        default=0.5, gt=0, le=4, description="A block's inner width over its level's."
     )
     activation: Literal["relu", "silu", "gelu"] = "silu"
     resampling: Literal["stride", "pool"] = "stride"
     conditioning: Literal["scale_shift", "concatenate"] = "scale_shift"
 
-    kl_weight: float = Field(2.0, gt=0, le=1e4)
-    min_scale: float = Field(3.0, gt=0, le=255, description="Of a pixel, in grey levels.")
+    kl_weight: float = Field(default=2.0, gt=0, le=1e4)
+    min_scale: float = Field(default=3.0, gt=0, le=255, description="Of a pixel, in grey levels.")
 
     latents: Literal["standardised", "exogenous", "mediator"] = Field(
-        "standardised",
+        default="standardised",
         description="What a counterfactual keeps: each latent's standard score under a prior that "
         "sees the parents; the latents themselves, under a prior that does not; or a blend of "
         "the posterior with the new prior.",
     )
-    mediator_weight: float = Field(0.5, ge=0, le=1, description="α, the posterior's share.")
+    mediator_weight: float = Field(default=0.5, ge=0, le=1, description="α, the posterior's share.")
 
-    latent_temperature: float = Field(0.0, ge=0, le=1, description="0 abducts the posterior mean.")
-    pixel_temperature: float = Field(1.0, ge=0, le=1, description="τ, the pixel noise kept.")
-    correction_steps: int = Field(2, ge=0, le=20, description="Rounds of correction by a guide.")
+    latent_temperature: float = Field(
+        default=0.0, ge=0, le=1, description="0 abducts the posterior mean."
+    )
+    pixel_temperature: float = Field(
+        default=1.0, ge=0, le=1, description="τ, the pixel noise kept."
+    )
+    correction_steps: int = Field(
+        default=2, ge=0, le=20, description="Rounds of correction by a guide."
+    )
 
     @model_validator(mode="after")
     def _check_latents(self) -> Self:
@@ -76,20 +84,22 @@ class ImageModelConfig(Section):
 
 
 class PredictorConfig(Section):
-    """A network that reads the parents from an image. Judge and guide must differ in kind."""
+    """A network that reads an image's parents. Judge and guide differ in architecture."""
 
     architecture: Literal["residual", "plain"] = "residual"
-    width: Width = Field(24, description="Channels of the finest grid.")
+    width: Width = Field(default=24, description="Channels of the finest grid.")
     hidden: Width = 128
-    blur: float = Field(0.5, ge=0, le=1, description="The strongest blur of a training image.")
+    blur: float = Field(
+        default=0.5, ge=0, le=1, description="The strongest blur of a training image."
+    )
 
 
 class FineTuningConfig(Section):
     """The constraint that keeps the ELBO from getting worse in counterfactual fine-tuning."""
 
-    initial_multiplier: float = Field(10.0, gt=0, le=1e6)
+    initial_multiplier: float = Field(default=10.0, gt=0, le=1e6)
     multiplier_speed: float = Field(
-        30.0,
+        default=30.0,
         gt=0,
         le=1e6,
         description="The learning rate of the log multiplier over the network's.",

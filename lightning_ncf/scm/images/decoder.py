@@ -1,7 +1,7 @@
 """The top-down half of the image mechanism: prior, posterior and likelihood."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, cast
 
 import torch
 from einops import rearrange
@@ -98,9 +98,8 @@ class PixelHead(nn.Module):
         _, height, width = self.architecture.shape
         patch = self.architecture.patch
         cells = self.output(self.modulation(self.activation(state), condition)).float()
-        mean, scale = rearrange(
-            cells, "b (n c p q) h w -> n b c (h p) (w q)", n=2, p=patch, q=patch
-        )[..., :height, :width]
+        pixels = rearrange(cells, "b (c p q) h w -> b c (h p) (w q)", p=patch, q=patch)
+        mean, scale = pixels[:, :, :height, :width].chunk(2, dim=1)
         return Gaussian(128 * mean, self.architecture.config.min_scale + 32 * F.softplus(2 * scale))
 
 
@@ -132,12 +131,13 @@ class Decoder(nn.Module):
         if self.prior_start is not None:
             prior_state = self.prior_start.to(state.dtype).expand_as(state)
         number = 0
-        for depth, level in reversed(list(enumerate(self.levels))):
+        for depth in reversed(range(len(self.levels))):
+            level = cast(DecoderLevel, self.levels[depth])
             if level.upsample is not None:
                 state = level.upsample(state)
             if level.upsample_prior is not None:
                 prior_state = level.upsample_prior(prior_state)
-            for block in level.latent_blocks:
+            for block in cast(Iterable[LatentBlock], level.latent_blocks):
                 known = state if prior_state is None else prior_state
                 prior = Gaussian.of(block.prior(known, condition))
                 posterior = None
@@ -150,6 +150,6 @@ class Decoder(nn.Module):
                     prior_state = prior_state + block.to_prior_state(latents)
                 state = state + block.to_state(latents)
                 state = state + block.refine(state, condition)
-            for block in level.blocks:
-                state = state + block(state, condition)
+            for plain in level.blocks:
+                state = state + plain(state, condition)
         return self.head(state, condition)

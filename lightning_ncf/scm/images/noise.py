@@ -16,7 +16,7 @@ class ImageNoise:
         posteriors: q(z | x, pa) of each latent block, from coarse to fine.
         draws: u of each block, so that z = μq + σq·u.
         scores: (z − μp)/σp of each block, under the factual prior.
-        pixels: e = (x − μ)/σ, [B, C, H, W].
+        pixels: e = (x − μ)/σ, or 0 where clipping explains the pixel, [B, C, H, W].
         context: the factual parents, [B, F].
     """
 
