@@ -96,9 +96,7 @@ def training_step(
 
 def query(config: ImageModelConfig, rows: int, device: torch.device, guided: bool) -> Task:
     mechanism, images, context = build(config, rows, device)
-    guide = (
-        Predictor(PredictorConfig(architecture="plain", width=32), SHAPE, LAYOUT).to(device).eval()
-    )
+    guide = Predictor(PredictorConfig(architecture="plain"), SHAPE, LAYOUT).to(device).eval()
     random = RowRandom.of(torch.arange(rows), seed=0)
     noise = mechanism.abduct(images, context, random)
     if not torch.equal(mechanism.generate(noise, context, guide, pixel_temperature=1), images):

@@ -57,6 +57,7 @@ def test_tone_starts_with_the_median_of_the_bright_pixels():
     images = torch.randint(20, 230, (6, 1, 7, 9), dtype=torch.uint8)
     expected = [np.median(x[x >= (x.min() + x.max()) / 2]) for x in images.float().numpy()]
     np.testing.assert_allclose(64 * tone(images)[:, 0] + 128, expected, atol=1e-3)
+    assert torch.equal(tone(images.float().requires_grad_()), tone(images))
 
 
 @pytest.mark.parametrize("architecture", ["residual", "plain"])
@@ -66,6 +67,7 @@ def test_a_predictor_takes_any_shape_and_trains_every_parameter(architecture, sh
     predictor = Predictor(PredictorConfig(architecture=architecture, width=4), shape, LAYOUT)
     images = torch.randint(256, (3, *shape), dtype=torch.uint8)
     images[0] = 0
+    assert predictor.features(images).shape == (3, predictor.config.hidden)
     torch.testing.assert_close(predictor(images)[1:2], predictor(images[1:2]))
     predictor.loss(images, random_bars(3)[1]).backward()
     for name, parameter in predictor.named_parameters():

@@ -100,7 +100,8 @@ class PixelHead(nn.Module):
         cells = self.output(self.modulation(self.activation(state), condition)).float()
         pixels = rearrange(cells, "b (c p q) h w -> b c (h p) (w q)", p=patch, q=patch)
         mean, scale = pixels[:, :, :height, :width].chunk(2, dim=1)
-        return Gaussian(128 * mean, self.architecture.config.min_scale + 32 * F.softplus(2 * scale))
+        softplus = -F.logsigmoid(-2 * scale)  # F.softplus is slower on a CPU.
+        return Gaussian(128 * mean, self.architecture.config.min_scale + 32 * softplus)
 
 
 class Decoder(nn.Module):

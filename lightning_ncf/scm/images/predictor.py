@@ -113,6 +113,13 @@ class Predictor(nn.Module):
         heads = (_RECORD_SPEED * self.error_record + handicaps).argmin(dim=0)[self.owners]
         return self._read(images).gather(0, heads.expand(1, len(images), -1))[0]
 
+    def features(self, images: Tensor) -> Tensor:
+        """What the convolutions make of each image's shape, float32 [B, hidden]."""
+        levels = images.float()
+        relative = levels / levels.amax(dim=(1, 2, 3), keepdim=True).clamp(min=1)
+        maps = self.trunk(to_patches(relative, self.patch, self.padded_size))
+        return F.silu(self.from_shape(maps.permute(0, 2, 3, 1).flatten(1))).float()
+
     def loss(self, images: Tensor, context: Tensor) -> Tensor:
         """The training loss of all three heads.
 
@@ -146,10 +153,7 @@ class Predictor(nn.Module):
 
     def _read(self, images: Tensor, blur: float = 0.0) -> Tensor:
         """The readings from shape, from tone and from both: [3, B, F]."""
-        levels = _blurred(images.float(), blur) if blur else images.float()
-        relative = levels / levels.amax(dim=(1, 2, 3), keepdim=True).clamp(min=1)
-        features = self.trunk(to_patches(relative, self.patch, self.padded_size))
-        shape = F.silu(self.from_shape(features.permute(0, 2, 3, 1).flatten(1))).float()
+        shape = self.features(_blurred(images.float(), blur) if blur else images)
         # bfloat16 would round the readings to a hundredth of a standard deviation.
         with torch.autocast(images.device.type, enabled=False):
             tones = tone(images)

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from einops import rearrange
 from torch import Tensor
@@ -12,6 +13,13 @@ _MAX_SIDE = 64
 TONE_FEATURES = len(_QUANTILES) + 1
 
 
+def _sorted(pixels: Tensor) -> Tensor:
+    # NumPy's vectorised sort is several times faster than torch's on a CPU.
+    if pixels.is_cpu and not pixels.requires_grad:
+        return torch.from_numpy(np.sort(pixels.numpy(), axis=-1))
+    return pixels.sort(dim=-1).values
+
+
 def tone(images: Tensor) -> Tensor:
     """Per channel, the median of the pixels in the upper half of its range, then the offsets from
     it of five other quantiles of those pixels, and the darkest level.
@@ -20,7 +28,7 @@ def tone(images: Tensor) -> Tensor:
     """
     stride = math.ceil(max(images.shape[2:]) / _MAX_SIDE)
     pixels = rearrange(images[:, :, ::stride, ::stride], "b c h w -> b c (h w)")
-    ordered = pixels.sort(dim=2).values.float()
+    ordered = _sorted(pixels.float())
     darkest, last = ordered[..., :1], ordered.shape[2] - 1
     first_bright = (ordered < (darkest + ordered[..., -1:]) / 2).sum(dim=2, keepdim=True)
     ranks = first_bright + ordered.new_tensor(_QUANTILES) * (last - first_bright)
