@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from lightning_ncf.counterfactuals.distances import DISTANCES
 from lightning_ncf.counterfactuals.naturalness import Naturalness
 from lightning_ncf.counterfactuals.query import Query
 from lightning_ncf.scm.attributes import AttributeSCM
@@ -60,10 +61,17 @@ def _random_equation(variable: Variable, parents: list[Variable], values: Values
     )
 
 
-def query_for(scm: AttributeSCM, factual: Values, held: Values, eps: float, **options) -> Query:
+def query_for(
+    scm: AttributeSCM,
+    factual: Values,
+    held: Values,
+    eps: float,
+    measure: str = "noise",
+    distance: str = "mechanism",
+) -> Query:
     random = row_random(len(next(iter(held.values()))), seed=0)
-    measure = Naturalness(eps, options.pop("measure", "noise"))
-    return Query(scm, factual, scm.abduct(factual, random), held, random, measure, **options)
+    noise, naturalness = scm.abduct(factual, random), Naturalness(eps, measure)
+    return Query(scm, factual, noise, held, random, naturalness, DISTANCES[distance])
 
 
 def uniform_targets(column: torch.Tensor, seed: int = 1) -> torch.Tensor:

@@ -1,15 +1,35 @@
 """Slow, plain solvers that the default one is checked against. They share none of its search."""
 
+import statistics
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
 import numpy as np
 import torch
 from scipy.optimize import minimize
 from torch.special import ndtr
 
 from lightning_ncf.counterfactuals.query import Query
+from lightning_ncf.scm.variables import Values
+
+Result = TypeVar("Result")
 
 
-def _noise_and_distance(query: Query, free: list[str], point: torch.Tensor):
-    """The held variables' noise and the mechanism distance at points [free, ..., rows]."""
+def timed(work: Callable[[], Result], repeats: int = 1) -> tuple[Result, float]:
+    """The result, and the median of the processor seconds."""
+    seconds = []
+    for _ in range(repeats):
+        start = time.process_time()
+        result = work()
+        seconds.append(time.process_time() - start)
+    return result, statistics.median(seconds)
+
+
+def _evaluate(
+    query: Query, free: list[str], point: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor, Values]:
+    """The held variables' noise, the mechanism distance and the values at [free, ..., rows]."""
     weights = query.distance.weights(query.scm.graph, query.nodes)
     values, held_noise, distance = dict(query.held), [], 0
     for name in query.nodes:
@@ -21,20 +41,24 @@ def _noise_and_distance(query: Query, free: list[str], point: torch.Tensor):
             noise = conditional.noise_at(values[name]).expand(*point.shape[1:-1], len(query))
             held_noise.append(noise)
         distance = distance + weights[name] * (ndtr(noise) - ndtr(query.noise[name])).abs()
-    return torch.stack(held_noise), distance
+    return torch.stack(held_noise), distance, values
 
 
 @torch.no_grad()
 def dense_grid(query: Query, points: int) -> torch.Tensor:
     """The least distance on a grid with `points` per free ancestor, or inf if none is natural."""
     free = [name for name in query.nodes if name not in query.held]
-    bound = query.naturalness.bound
+    bound = query.naturalness.bound - 1e-6
     axis = torch.linspace(-bound, bound, points, dtype=torch.float64)
     grid = torch.stack(torch.meshgrid(*[axis] * len(free), indexing="ij")).flatten(1)[..., None]
     least = []
     for rows in torch.arange(len(query)).split(max(1, 400_000 // grid.shape[1])):
-        noise, distance = _noise_and_distance(query[rows], free, grid)
+        noise, distance, values = _evaluate(query[rows], free, grid)
         natural = (noise.abs() <= bound).all(dim=0)
+        for name in query.nodes:
+            excess = query.naturalness.excess(query.scm[name](values), values[name])
+            if excess is not None:
+                natural &= excess <= 0
         least.append(distance.where(natural, torch.inf).amin(dim=0))
     return torch.cat(least)
 
@@ -53,7 +77,7 @@ def slsqp(query: Query) -> float:
     bound, size, terms = query.naturalness.bound - 1e-6, len(free), len(weights)
 
     def margins(noise: torch.Tensor) -> torch.Tensor:
-        held_noise = _noise_and_distance(query, free, noise[:, None])[0][:, 0]
+        held_noise = _evaluate(query, free, noise[:, None])[0][:, 0]
         shift = ndtr(torch.cat([noise, held_noise])) - ndtr(factual)
         return torch.cat([shift, -shift, bound - held_noise, bound + held_noise])
 
@@ -78,5 +102,5 @@ def slsqp(query: Query) -> float:
         options={"maxiter": 100},
     )
     with torch.no_grad():
-        noise, distance = _noise_and_distance(query, free, torch.tensor(result.x[:size, None]))
+        noise, distance, _ = _evaluate(query, free, torch.tensor(result.x[:size, None]))
     return float(distance) if noise.abs().max() <= bound + 1e-4 else np.inf

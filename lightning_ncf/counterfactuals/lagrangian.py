@@ -11,7 +11,7 @@ _PENALTY = 1e4
 _RATE = 5.0
 _STEPS_PER_RATE = 10_000
 # The paper averages the loss over a batch of this size. Fixing it keeps rows independent.
-_BATCH = 10_000
+BATCH = 10_000
 
 
 def lagrangian(problem: Problem, steps: int) -> Tensor:
@@ -35,8 +35,9 @@ def lagrangian(problem: Problem, steps: int) -> Tensor:
             loss = reading.distance.sum()
             for node in reading.nodes.values():
                 if node.noise is not None:
-                    loss = loss + _PENALTY * ((ndtr(node.noise) - 0.5).abs() - 0.5 + tail).relu().sum()
-            (gradient,) = torch.autograd.grad(loss / _BATCH, noise)
+                    outside = ((ndtr(node.noise) - 0.5).abs() - 0.5 + tail).relu()
+                    loss = loss + _PENALTY * outside.sum()
+            (gradient,) = torch.autograd.grad(loss / BATCH, noise)
             with torch.no_grad():
                 noise.sub_(gradient, alpha=_RATE * 0.1 ** (step // _STEPS_PER_RATE))
                 noise.clamp_(-problem.bound, problem.bound)

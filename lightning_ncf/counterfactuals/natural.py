@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_ncf.config.queries import SolverSettings
-from lightning_ncf.counterfactuals.lagrangian import lagrangian
+from lightning_ncf.counterfactuals.lagrangian import BATCH, lagrangian
 from lightning_ncf.counterfactuals.problem import Problem
 from lightning_ncf.counterfactuals.query import Query, Solution, Status
 from lightning_ncf.counterfactuals.search import search
@@ -41,25 +41,29 @@ def natural(query: Query, solver: Solver) -> Solution:
     values = {name: direct[name].clone() for name in query.nodes}
     feasible = torch.ones(len(query), dtype=torch.bool, device=query.device)
     for part in query.scm.graph.independent_parts(query.held):
-        needed = ~query.is_untouched(direct, part)
-        if solver.only_when_needed:
-            needed &= ~query.is_natural(direct, part)
+        touched = ~query.is_untouched(direct, part)
+        needed = touched & ~query.is_natural(direct, part)
         if all(name in query.held for name in part):
-            feasible &= ~needed | query.is_natural(direct, part)
+            feasible &= ~needed
             continue
-        for rows in needed.nonzero()[:, 0].split(_rows_at_once(len(part), solver)):
-            if len(rows):
-                problem = Problem(query[rows], part)
-                for name, value in problem.values_at(solver.find(problem)).items():
-                    values[name][rows] = value
-        # The verdict comes from the values alone, whatever the solver believed.
-        feasible &= ~needed | query.is_natural(values, part)
-    moved = torch.stack([values[name] != direct[name] for name in values]).any(dim=0)
-    status = torch.where(moved, Status.backtracked, Status.direct).where(feasible, Status.infeasible)
+        pending = (needed if solver.only_when_needed else touched).nonzero()[:, 0]
+        size = _rows_at_once(query, part) if solver.only_when_needed else BATCH
+        for first in range(0, len(pending), size):
+            rows = pending[first : first + size]
+            problem = Problem(query[rows], part)
+            moved = problem.values_at(solver.find(problem))
+            for name, value in moved.items():
+                values[name][rows] = value
+            # The verdict comes from the values alone, whatever the solver believed.
+            feasible[rows] &= query.is_natural(problem.query.held | moved, part)
+    backtracked = torch.stack([values[name] != direct[name] for name in values]).any(dim=0)
+    status = torch.where(backtracked, Status.backtracked, Status.direct)
     values = query.predict(values)
-    return Solution(values, status, query.distance_to(values))
+    return Solution(values, status.where(feasible, Status.infeasible), query.distance_to(values))
 
 
-def _rows_at_once(nodes: int, solver: Solver) -> int:
+def _rows_at_once(query: Query, part: tuple[str, ...]) -> int:
     """Enough to hide Python's overhead, and few enough that memory stays flat."""
-    return max(32, 8192 // nodes) if solver.only_when_needed else 10_000
+    variables = [query.scm.variables[name] for name in part]
+    columns = sum(variable.width for variable in variables)
+    return max(16, 32_768 // columns)

@@ -1,6 +1,8 @@
 """One independent part of a query, as a function of the ancestors that may move."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -14,6 +16,15 @@ from lightning_ncf.scm.variables import Values
 MARGIN = 1e-7
 # The score of a point that breaks a limit starts here, above any distance.
 INFEASIBLE = 1e6
+_WORST = 1e300
+
+# [columns, samples, rows], or a list of columns that broadcast to [samples, rows].
+Points = Tensor | Sequence[Tensor]
+
+
+def along(base: Tensor, column: int, noise: Tensor) -> list[Tensor]:
+    """The points [columns, n], with one column replaced by samples of its noise."""
+    return [noise if i == column else each[None] for i, each in enumerate(base)]
 
 
 class Node(NamedTuple):
@@ -25,25 +36,52 @@ class Node(NamedTuple):
     excess: Tensor | None
 
 
+class Term(NamedTuple):
+    """An ordered variable's share of the distance is weight · cost, where cost is of the shift."""
+
+    weight: int
+    shift: Tensor
+    cost: Tensor
+
+
+class Limit(NamedTuple):
+    """Natural means |signal| ≤ edge if `two_sided`, and signal ≤ edge if not."""
+
+    signal: Tensor
+    edge: float
+    two_sided: bool
+
+    def overshoot(self) -> Tensor:
+        return (self.signal.abs() if self.two_sided else self.signal) - self.edge
+
+
 @dataclass(frozen=True)
 class Reading:
-    """A problem at some points. Each tensor ends in the points' own [samples, rows]."""
+    """A problem at some points. Each tensor broadcasts to the distance's [samples, rows]."""
 
     values: Values
     nodes: dict[str, Node]
-    # Per ordered variable: its level minus the factual level, and the weighted cost of that.
-    shifts: list[Tensor]
-    costs: list[Tensor]
-    # Natural where each (reading, low, high) has low ≤ reading ≤ high.
-    limits: list[tuple[Tensor, float, float]]
+    terms: list[Term]
+    limits: list[Limit]
     distance: Tensor
-    violation: Tensor
+
+    @cached_property
+    def violation(self) -> Tensor:
+        total = torch.zeros_like(self.distance)
+        for limit in self.limits:
+            total += limit.overshoot().relu_()
+        return total
+
+    @cached_property
+    def score(self) -> Tensor:
+        """Lower is better: the distance if natural, and otherwise mainly how far from natural."""
+        penalty = self.violation.sign().mul_(INFEASIBLE).add_(self.violation, alpha=1e4)
+        return penalty.add_(self.distance).nan_to_num_(_WORST, _WORST)
 
     @property
-    def score(self) -> Tensor:
-        """Lower is better: the distance if natural, and otherwise how far from natural."""
-        broken = self.violation + 1e-4 * self.distance + INFEASIBLE
-        return torch.where(self.violation <= 0, self.distance, broken).nan_to_num(2 * INFEASIBLE)
+    def promise(self) -> Tensor:
+        """Like the score, but a slight violation, being cheap to mend, counts for little."""
+        return (self.distance + 2 * self.violation).nan_to_num(_WORST, _WORST)
 
 
 class Problem:
@@ -51,7 +89,7 @@ class Problem:
 
     A point has one column per free ancestor: the noise of each ordered one (`sliders`), then the
     class of each nominal one (`switches`). A held variable's noise follows by inversion, so the
-    change is always met exactly. Points have shape [columns, samples, rows].
+    change is always met exactly.
     """
 
     def __init__(self, query: Query, part: tuple[str, ...]) -> None:
@@ -87,8 +125,10 @@ class Problem:
         variable = conditional.variable
         if name in self.columns:
             value, noise = conditional.value(own) if snap else conditional.latent(own), own
-        else:
+        elif variable.has_cells:
             value, noise = own, query.noise_near(name, conditional, own, query.noise[name][rows])
+        else:
+            value, noise = own, conditional.noise_at(own)
         return Node(
             value,
             query.distance.coordinate(variable, value, noise),
@@ -96,28 +136,30 @@ class Problem:
             query.naturalness.excess(conditional, value),
         )
 
-    def read(self, rows: Tensor, points: Tensor) -> Reading:
-        values = {name: self.query.held[name][rows] for name in self._held}
-        nodes, shifts, costs, limits = {}, [], [], []
-        distance = violation = points.new_zeros(()).expand(points.shape[1:])
+    def held_at(self, rows: Tensor) -> Values:
+        return {name: self.query.held[name].index_select(0, rows) for name in self._held}
+
+    def read(self, rows: Tensor, points: Points) -> Reading:
+        measure = self.query.distance
+        values = self.held_at(rows)
+        nodes, terms, limits = {}, [], []
+        samples = max(len(column) for column in points)
+        distance = points[0].new_zeros(samples, len(rows))
         for name in self.part:
             own = points[self.columns[name]] if name in self.columns else values[name]
             node = nodes[name] = self.node(name, values, own, rows)
             values[name] = node.value
             if node.coordinate is None:
-                cost = (own != self.query.factual[name][rows]).to(points.dtype)
-                distance = distance + self.weights[name] * cost
+                distance.add_(own != self.query.factual[name][rows], alpha=self.weights[name])
             else:
-                shifts.append(self.query.distance.level(node.coordinate) - self._levels[name][rows])
-                costs.append(self.weights[name] * self.query.distance.cost(shifts[-1]))
-                distance = distance + costs[-1]
+                shift = measure.level(node.coordinate) - self._levels[name].index_select(0, rows)
+                terms.append(Term(self.weights[name], shift, measure.cost(shift)))
+                distance.add_(terms[-1].cost, alpha=self.weights[name])
             if node.noise is not None:
-                limits.append((node.noise, -self.bound, self.bound))
-                violation = violation + (node.noise.abs() - self.bound).relu()
+                limits.append(Limit(node.noise, self.bound, two_sided=True))
             if node.excess is not None:
-                limits.append((node.excess, -INFEASIBLE, -MARGIN))
-                violation = violation + (node.excess + MARGIN).relu()
-        return Reading(values, nodes, shifts, costs, limits, distance, violation)
+                limits.append(Limit(node.excess, -MARGIN, two_sided=False))
+        return Reading(values, nodes, terms, limits, distance)
 
     def log_density(self, rows: Tensor, points: Tensor) -> Tensor:
         """Of the whole part, with sliders measured in noise as the searches space them."""

@@ -1,147 +1,111 @@
 """The default solver: which searches run on a problem, and from where."""
 
-import heapq
-import itertools
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
-from torch.quasirandom import SobolEngine
-from torch.special import ndtri
 
-from lightning_ncf.counterfactuals.candidates import Candidates
+from lightning_ncf.counterfactuals import starts
+from lightning_ncf.counterfactuals.candidates import TIE, Candidates
 from lightning_ncf.counterfactuals.descent import descend
 from lightning_ncf.counterfactuals.problem import Problem
 from lightning_ncf.counterfactuals.scan import scan
 
-# These bound the work per row.
-_MOST_SWITCHINGS = 1024
-_SWITCHINGS_PER_ROUND = 16
-_DESCENTS_PER_ROUND = 2
-_SCATTERED = 64
-_RETRIES = (4, 12)
-_POLISHED_SLIDERS = 4
-
-_SHORT_REACH = 0.5
+_SHORT_REACH, _MIDDLE_REACH = 0.5, 1.2
+# Scattered points that are read for each one that is descended from.
+_SCATTERED = 32
+# These bound the descents and scans per row.
+_SINGLE_MOVES = 3
+_SWITCHINGS_PER_ROUND = 3
+_RETRIES = (4, 16)
+_POLISHED_SLIDERS = 3
 
 
 def search(problem: Problem) -> Tensor:
     """The best point found for each row, of shape [columns, rows]."""
     found = Candidates(problem)
     start = problem.start()
-    _search_sliders(problem, found, problem.rows, start)
-    for weight, offsets in _switchings(problem):
-        rows = (found.score >= weight).nonzero()[:, 0]
+    _move_sliders(problem, found, problem.rows, start[:, None])
+    for weight, offsets in starts.switchings(problem):
+        rows = (found.score >= weight - TIE).nonzero()[:, 0]
         if not len(rows):
             break
-        _search_switchings(problem, found, rows, start[:, rows], offsets.to(start))
+        _switch_classes(problem, found, rows, start[:, rows], offsets)
     if len(problem.sliders) > 1:
         _retry_unsolved(problem, found)
+        # A descent's reach only shrinks, so a second one often gets further.
+        descend(problem, found, problem.rows, found.best()[:, None], [_MIDDLE_REACH])
         _polish(problem, found)
     return found.best()
 
 
-def _search_sliders(problem: Problem, found: Candidates, rows: Tensor, start: Tensor) -> None:
-    size = len(problem.sliders)
-    if size == 0:
-        found.offer(rows, start[:, None], problem.read(rows, start[:, None]).score)
-    elif size == 1:
+def _move_sliders(problem: Problem, found: Candidates, rows: Tensor, points: Tensor) -> None:
+    """Search from each of the points [columns, samples, n], keeping its classes."""
+    if not problem.sliders:
+        found.offer(rows, points, problem.read(rows, points).score)
+        return
+    rows, start = rows.repeat(points.shape[1]), points.flatten(1)
+    if len(problem.sliders) == 1:
         scan(problem, found, rows, start, 0)
-    else:
-        screened = _best_of(problem, found, rows, _single_moves(problem, start), 1)
-        starts = torch.cat([start, start, screened], dim=1)
-        reach = start.new_tensor([2 * problem.bound, _SHORT_REACH, _SHORT_REACH])
-        descend(problem, found, rows.repeat(3), starts, reach.repeat_interleave(len(rows)))
+        return
+    if len(problem.sliders) == 2:
+        _scan_edges(problem, found, rows, start)
+    _descend_from_around(problem, found, rows, start)
 
 
-def _single_moves(problem: Problem, start: Tensor) -> Iterator[Tensor]:
-    stops = torch.linspace(-problem.bound, problem.bound, 7, dtype=start.dtype, device=start.device)
-    for column in range(len(problem.sliders)):
-        points = start[:, None].repeat(1, len(stops), 1)
-        points[column] = stops[:, None]
-        yield points
+def _scan_edges(problem: Problem, found: Candidates, rows: Tensor, start: Tensor) -> None:
+    """Of two sliders, one usually keeps its factual noise or ends on its bound."""
+    for column in (0, 1):
+        bases = start[:, None].repeat(1, 3, 1)
+        bases[1 - column, 1:] = start.new_tensor([[-problem.bound], [problem.bound]])
+        scan(problem, found, rows.repeat(3), bases.flatten(1), column)
 
 
-def _scattered(problem: Problem, start: Tensor, skip: int, count: int) -> Iterator[Tensor]:
-    """Points spread over all sliders. They are the same for every row and every batch."""
-    engine = SobolEngine(len(problem.sliders), scramble=True, seed=0).fast_forward(skip)
-    for _ in range(count // 16):
-        noise = 2 * ndtri(engine.draw(16, dtype=start.dtype)).T.to(start.device)
-        points = start[:, None].repeat(1, 16, 1)
-        points[: len(noise)] = noise.clamp(-problem.bound, problem.bound)[..., None]
-        yield points
+def _descend_from_around(problem: Problem, found: Candidates, rows: Tensor, start: Tensor) -> None:
+    singles = starts.single_moves(problem, start)
+    scattered = starts.scattered(problem, start, 0, _SCATTERED)
+    points = [
+        start[:, None],
+        start[:, None],
+        starts.most_promising(problem, found, rows, singles, _SINGLE_MOVES),
+        starts.most_promising(problem, found, rows, scattered, 1),
+    ]
+    reaches = [2 * problem.bound, _SHORT_REACH, *[_SHORT_REACH] * _SINGLE_MOVES, _MIDDLE_REACH]
+    descend(problem, found, rows, torch.cat(points, dim=1), reaches)
 
 
-def _best_of(
-    problem: Problem, found: Candidates, rows: Tensor, batches: Iterator[Tensor], keep: int
-) -> Tensor:
-    """The most promising starts among batches of points, as [columns, keep · n]."""
-    kept: list[tuple[Tensor, Tensor]] = []
-    for points in batches:
-        reading = problem.read(rows, points)
-        found.offer(rows, points, reading.score)
-        # A slight violation is cheap to mend, so it must not rule out a near point.
-        kept.append((points, (reading.distance + 2 * reading.violation).nan_to_num(torch.inf)))
-        points, promise = (torch.cat(each, dim=-2) for each in zip(*kept, strict=True))
-        order = promise.argsort(dim=0, stable=True)[:keep]
-        kept = [(points.take_along_dim(order[None], 1), promise.take_along_dim(order, 0))]
-    return kept[0][0].flatten(1)
-
-
-def _switchings(problem: Problem) -> Iterator[tuple[int, Tensor]]:
-    """Ways to switch classes, cheapest first, in groups: (least weight, [switches, group])."""
-    widths = [problem.query.scm.variables[name].width for name in problem.switches]
-    weights = [problem.weights[name] for name in problem.switches]
-
-    def ways() -> Iterator[tuple[int, tuple[int, ...]]]:
-        heap: list[tuple[int, tuple[int, ...]]] = [(w, (i,)) for i, w in enumerate(weights)]
-        heapq.heapify(heap)
-        while heap:
-            weight, chosen = heapq.heappop(heap)
-            for later in range(chosen[-1] + 1, len(weights)):
-                heapq.heappush(heap, (weight + weights[later], (*chosen, later)))
-            steps = [range(1, width) if i in chosen else [0] for i, width in enumerate(widths)]
-            yield from ((weight, offsets) for offsets in itertools.product(*steps))
-
-    cheapest = list(itertools.islice(ways(), _MOST_SWITCHINGS))
-    for first in range(0, len(cheapest), _SWITCHINGS_PER_ROUND):
-        group = cheapest[first : first + _SWITCHINGS_PER_ROUND]
-        yield group[0][0], torch.tensor([offsets for _, offsets in group]).T
-
-
-def _search_switchings(
+def _switch_classes(
     problem: Problem, found: Candidates, rows: Tensor, start: Tensor, offsets: Tensor
 ) -> None:
-    size = len(problem.sliders)
-    widths = start.new_tensor([problem.query.scm.variables[n].width for n in problem.switches])
-    points = start[:, None].repeat(1, offsets.shape[1], 1)
-    points[size:] = (points[size:] + offsets[..., None]) % widths[:, None, None]
-    if size > 1:
-        starts = _best_of(problem, found, rows, iter([points]), _DESCENTS_PER_ROUND)
+    batches = starts.switched(problem, start, offsets)
+    if len(problem.sliders) > 1:
+        points = starts.most_promising(problem, found, rows, batches, _SWITCHINGS_PER_ROUND)
+        _move_sliders(problem, found, rows, points)
     else:
-        starts = points.flatten(1)
-    _search_sliders(problem, found, rows.repeat(starts.shape[1] // len(rows)), starts)
+        for points in batches:
+            _move_sliders(problem, found, rows, points)
 
 
 def _retry_unsolved(problem: Problem, found: Candidates) -> None:
-    """Descend from scattered starts: once for all rows, then harder for those still unsolved."""
-    rows, skip = problem.rows, 0
-    for starts in (1, *_RETRIES):
-        base = found.best()[:, rows]
-        count = _SCATTERED * starts
-        points = _best_of(problem, found, rows, _scattered(problem, base, skip, count), starts)
-        descend(problem, found, rows.repeat(starts), points, torch.ones_like(points[0]))
-        rows, skip = found.unsolved.nonzero()[:, 0], skip + count
+    skip = _SCATTERED
+    for keep in _RETRIES:
+        rows = found.unsolved.nonzero()[:, 0]
         if not len(rows):
             return
+        batches = starts.scattered(problem, found.best()[:, rows], skip, _SCATTERED * keep)
+        points = starts.most_promising(problem, found, rows, batches, keep)
+        descend(problem, found, rows, points, [_MIDDLE_REACH] * keep)
+        skip += _SCATTERED * keep
 
 
 def _polish(problem: Problem, found: Candidates) -> None:
     """Scan the sliders that moved most. This finds the edge of a rounded value and draws ties."""
     size = len(problem.sliders)
-    moved = (found.best() - problem.start())[:size].abs()
+    few = size <= _POLISHED_SLIDERS
+    rounded = any(problem.query.scm.variables[name].has_cells for name in problem.sliders)
+    if not (few or rounded or problem.query.distance.has_plateaus):
+        return
+    moved = (found.best() - problem.start())[:size].abs().round(decimals=9)
     rank = moved.argsort(dim=0, descending=True, stable=True).argsort(dim=0)
-    chosen = (rank < _POLISHED_SLIDERS) & ((moved > 0) | (size <= _POLISHED_SLIDERS))
+    chosen = (rank < _POLISHED_SLIDERS) & ((moved > 0) | few)
     for column in range(size):
         rows = chosen[column].nonzero()[:, 0]
         if len(rows):
