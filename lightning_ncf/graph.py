@@ -54,7 +54,9 @@ class Graph:
         nodes = self.with_ancestors(held)
         links = nx.Graph()
         links.add_nodes_from(nodes)
-        links.add_edges_from((p, node) for node in nodes for p in self.parents(node) if p not in held)
+        links.add_edges_from(
+            (p, node) for node in nodes for p in self.parents(node) if p not in held
+        )
         return [tuple(n for n in nodes if n in part) for part in nx.connected_components(links)]
 
     def without(self, node: str) -> "Graph":

@@ -21,7 +21,7 @@ class Declaration(Section):
     type: VariableType
     lower: FiniteFloat | None = None
     upper: FiniteFloat | None = None
-    levels: tuple[Level, ...] | None = Field(None, min_length=2, max_length=MAX_LEVELS)
+    levels: tuple[Level, ...] | None = Field(default=None, min_length=2, max_length=MAX_LEVELS)
 
     @model_validator(mode="before")
     @classmethod
@@ -47,5 +47,5 @@ class Declaration(Section):
 class MechanismConfig(Section):
     """The size of each attribute's network and spline."""
 
-    hidden: int = Field(32, ge=2, le=1024)
-    bins: int = Field(16, ge=4, le=128)
+    hidden: int = Field(default=32, ge=2, le=1024)
+    bins: int = Field(default=16, ge=4, le=128)

@@ -1,0 +1,1 @@
+"""Pure functions of tensors and tables that judge counterfactuals and models."""

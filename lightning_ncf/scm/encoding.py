@@ -37,7 +37,9 @@ def refuse_cells(column: pd.Series, bad: Any, problem: str) -> None:
 
 
 def as_numbers(column: pd.Series) -> np.ndarray:
-    numbers = pd.to_numeric(column, errors="coerce").to_numpy(np.float64, na_value=np.nan, copy=True)
+    numbers = pd.to_numeric(column, errors="coerce").to_numpy(
+        np.float64, na_value=np.nan, copy=True
+    )
     refuse_cells(
         column,
         ~np.isfinite(numbers) & column.notna().to_numpy(),

@@ -1,0 +1,9 @@
+from .api.answer import Answer as Answer
+from .api.changes import scaled as scaled
+from .api.changes import shifted as shifted
+from .api.evaluation import evaluate as evaluate
+from .api.fitting import fit as fit
+from .api.model import Model as Model
+from .api.model import load as load
+from .api.training import train as train
+from .errors import InputError as InputError

@@ -1,0 +1,210 @@
+"""A query from end to end: validate, abduct, solve, and put the result in the user's terms."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from lightning_ncf.api.answer import Answer
+from lightning_ncf.api.changes import target_values
+from lightning_ncf.api.pictures import ImageQuery, read_images
+from lightning_ncf.config.queries import QuerySettings
+from lightning_ncf.counterfactuals.distances import DISTANCES
+from lightning_ncf.counterfactuals.evidence import complete
+from lightning_ncf.counterfactuals.methods import solve
+from lightning_ncf.counterfactuals.natural import Solver
+from lightning_ncf.counterfactuals.naturalness import Naturalness
+from lightning_ncf.counterfactuals.nearest import nearest_feasible
+from lightning_ncf.counterfactuals.query import Query, Solution, Status
+from lightning_ncf.counterfactuals.search import search
+from lightning_ncf.errors import InputError
+from lightning_ncf.scm.attributes import concatenate, take
+from lightning_ncf.scm.deep import DeepSCM
+from lightning_ncf.scm.encoding import decode, decode_column, encode
+from lightning_ncf.scm.randomness import RowRandom
+from lightning_ncf.scm.variables import Values
+
+_DRAWS_WHEN_INCOMPLETE = 64
+_MOST_DRAWS = 20_000_000
+_ROWS_AT_ONCE = 32_768
+_STATUS_NAMES = np.array([status.name for status in Status], dtype=object)
+
+
+def row_random(index: pd.Index, seed: int) -> RowRandom:
+    """Draws follow a row's label, so they survive a change of batch or order."""
+    if index.dtype.kind in "iu":
+        keys = index.to_numpy("int64")
+    else:
+        keys = pd.util.hash_pandas_object(index).to_numpy()
+    random = RowRandom.of(keys, seed)
+    repeats = np.zeros(len(keys)) if index.is_unique else pd.Series(keys).groupby(keys).cumcount()
+    return random.at(np.asarray(repeats))
+
+
+@torch.no_grad()
+def ask(
+    model: DeepSCM, rows: pd.DataFrame, change: Mapping[str, Any], settings: QuerySettings
+) -> Answer:
+    scm = model.scm
+    _check_names(model, change, settings)
+    seen = {name: column.to(model.device) for name, column in encode(scm.variables, rows).items()}
+    images = None if model.image is None else read_images(model.image, rows)
+
+    origin, number = _draws(seen, settings.draws)
+    random = row_random(rows.index, settings.seed)[origin].at(number)
+    factual = complete(scm, take(seen, torch.from_numpy(origin)), random.fork("evidence"))
+    held = {name: factual[name] for name in settings.fixed} | {
+        name: target_values(scm.variables[name], wanted, rows, origin, factual[name])
+        for name, wanted in change.items()
+    }
+    chunks = [slice(i, i + _ROWS_AT_ONCE) for i in range(0, max(1, len(origin)), _ROWS_AT_ONCE)]
+    noise = concatenate([scm.abduct(take(factual, chunk), random[chunk]) for chunk in chunks])
+    naturalness = Naturalness(settings.eps, settings.measure)
+    query = Query(scm, factual, noise, held, random, naturalness, DISTANCES[settings.distance])
+    solution = Solution.join([solve(query[c], settings.method, settings) for c in chunks])
+
+    samples = None
+    if len(origin) > len(rows):
+        samples = decode(scm.variables, _answered(solution, solution.values))
+        samples.index = pd.MultiIndex.from_arrays([rows.index.to_flat_index()[origin], number])
+        samples.index.names = [rows.index.name or "row", "draw"]
+        chosen = _typical_draws(query, solution, origin)
+        shares = np.bincount(origin, (solution.status != Status.infeasible).cpu().numpy())
+        share = shares / np.bincount(origin)
+        query, solution = query[chosen], solution[chosen]
+    else:
+        share = (solution.status != Status.infeasible).double().cpu().numpy()
+
+    def frame(values: Values) -> pd.DataFrame:
+        return decode(scm.variables, values).set_axis(rows.index)
+
+    def series(name: str, numbers: Any) -> pd.Series:
+        return pd.Series(
+            numbers.cpu().numpy() if isinstance(numbers, Tensor) else numbers, rows.index, name=name
+        )
+
+    direct = query.predict(query.held)
+    scores = _answered(
+        solution,
+        {"distance": solution.distance, "naturalness": _naturalness(query, solution.values)},
+    )
+    return Answer(
+        model=model,
+        settings=settings,
+        values=_in_place_of(rows, query, _answered(solution, solution.values)),
+        status=series("status", _STATUS_NAMES[solution.status.cpu().numpy()]),
+        distance=series("distance", scores["distance"]),
+        naturalness=series("naturalness", scores["naturalness"]),
+        factual_naturalness=series("factual_naturalness", _naturalness(query, query.factual)),
+        feasible_share=series("feasible_share", share),
+        factual=frame(query.factual),
+        targets=frame({name: query.held[name] for name in change}),
+        direct=frame(direct),
+        moves=pd.DataFrame(_moves(query, solution, direct), rows.index),
+        nearest=frame(_nearest(query, solution, list(change), settings)),
+        samples=samples,
+        draw_rows=origin,
+        pictures=None
+        if model.image is None or images is None
+        else ImageQuery(model.image, images.to(model.device), query, solution),
+    )
+
+
+def _check_names(model: DeepSCM, change: Mapping[str, Any], settings: QuerySettings) -> None:
+    if not isinstance(change, Mapping) or not change:
+        raise InputError("`change` must map at least one variable to its new value.")
+    model.scm.graph.require(change, "the change")
+    model.scm.graph.require(settings.fixed, "`fixed`")
+    model.scm.graph.require(settings.weights, "`weights`")
+    for name in set(change).intersection(settings.fixed):
+        raise InputError(f"{name!r} is both changed and fixed. Choose one.")
+
+
+def _draws(seen: Values, draws: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """For each draw, its row and its number within that row."""
+    incomplete = torch.stack([column.isnan() for column in seen.values()]).any(dim=0).cpu().numpy()
+    counts = np.where(incomplete, draws or _DRAWS_WHEN_INCOMPLETE, draws or 1)
+    if counts.sum() > max(_MOST_DRAWS, len(counts)):
+        raise InputError(
+            f"The query needs {counts.sum():,} draws; the limit is {_MOST_DRAWS:,}. "
+            "Lower `draws`, or ask about fewer rows at once."
+        )
+    origin = np.repeat(np.arange(len(counts)), counts)
+    return origin, np.arange(len(origin)) - (counts.cumsum() - counts)[origin]
+
+
+def _answered(solution: Solution, values: Values) -> Values:
+    infeasible = solution.status == Status.infeasible
+    return {name: column.masked_fill(infeasible, math.nan) for name, column in values.items()}
+
+
+def _typical_draws(query: Query, solution: Solution, origin: np.ndarray) -> Tensor:
+    """For each row, the draw nearest the mean among those with its commonest status.
+
+    An average of draws need not be natural, or even a legal row.
+    """
+    draws = pd.DataFrame({"row": origin, "status": solution.status.cpu().numpy()})
+    group = draws.groupby(["row", "status"]).ngroup().to_numpy()
+    size = np.bincount(group)
+    draws["rarity"], draws["spread"] = -size[group], 0.0
+    for name, variable in query.scm.variables.items():
+        value = solution.values[name].cpu().numpy()
+        if variable.is_nominal:
+            alike = pd.Series(value).groupby([group, value]).transform("size").to_numpy()
+            draws["spread"] += 10 * (1 - alike / size[group])
+        else:
+            draws["spread"] += (
+                (value - (np.bincount(group, value) / size)[group]) / variable.std
+            ) ** 2
+    best = draws.sort_values(["row", "rarity", "status", "spread"]).drop_duplicates("row")
+    return torch.tensor(best.index.to_numpy(), device=query.device)
+
+
+def _naturalness(query: Query, values: Values) -> Tensor:
+    """The largest ε at which the changed variables and their ancestors are all natural."""
+    scores = [query.naturalness.log_score(query.scm[n](values), values[n]) for n in query.nodes]
+    return torch.stack(scores).amin(dim=0).exp()
+
+
+def _moves(query: Query, solution: Solution, direct: Values) -> dict[str, np.ndarray]:
+    """How far each free ancestor ended from where do() leaves it; 1 if a class changed."""
+    moves = {}
+    for name in query.nodes:
+        if name not in query.held:
+            gap = solution.values[name] - direct[name]
+            moves[name] = gap.abs().sign() if query.scm.variables[name].is_nominal else gap
+    return {name: move.cpu().numpy() for name, move in _answered(solution, moves).items()}
+
+
+def _nearest(
+    query: Query, solution: Solution, changed: list[str], settings: QuerySettings
+) -> Values:
+    nearest = {name: torch.full_like(query.held[name], math.nan) for name in changed}
+    rows = (solution.status == Status.infeasible).nonzero()[:, 0]
+    if len(rows) and settings.method == "natural":
+        found = nearest_feasible(query[rows], solution[rows].values, changed, Solver(search))
+        for name in changed:
+            nearest[name][rows] = found[name]
+    return nearest
+
+
+def _in_place_of(rows: pd.DataFrame, query: Query, values: Values) -> pd.DataFrame:
+    """The user's table with each variable's column replaced, and all else as it was."""
+    table = rows.copy()
+    for position, label in enumerate(rows.columns):
+        if str(label) in values:
+            column = decode_column(query.scm.variables[str(label)], values[str(label)])
+            before = rows.dtypes.iloc[position]
+            if (
+                isinstance(before, pd.CategoricalDtype)
+                and column.dropna().isin(before.categories).all()
+            ):
+                column = column.astype(before)
+            elif before.kind == "f" and column.dtype.kind == "i":
+                column = column.astype("float64")
+            table.isetitem(position, column.array)
+    return table

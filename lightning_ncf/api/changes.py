@@ -1,0 +1,102 @@
+"""The ways to say what a variable should become."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from lightning_ncf.errors import InputError, listing
+from lightning_ncf.scm.encoding import encode_column, refuse_cells
+from lightning_ncf.scm.variables import Variable
+
+
+@dataclass(frozen=True)
+class Relative:
+    """The factual value times `factor`, plus `offset`. Whole numbers are rounded."""
+
+    factor: float = 1.0
+    offset: float = 0.0
+
+
+@dataclass(frozen=True)
+class FromColumn:
+    name: str
+
+
+def shifted(by: float) -> Relative:
+    """A change that adds to each row's own value."""
+    return Relative(offset=by)
+
+
+def scaled(by: float) -> Relative:
+    """A change that multiplies each row's own value."""
+    return Relative(factor=by)
+
+
+def parse_change(text: str, names: Iterable[str]) -> tuple[str, Any]:
+    """NAME=VALUE, NAME+=AMOUNT, NAME-=AMOUNT, NAME*=FACTOR or NAME=@COLUMN."""
+    names = list(names)
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not equals or not value:
+        raise InputError(f"Cannot read the change {text!r}. Write it as NAME=VALUE.")
+    operator = ""
+    if name not in names and name.endswith(("+", "-", "*")):
+        name, operator = name[:-1].strip(), name[-1]
+    if name not in names:
+        raise InputError(
+            f"Unknown variable {name!r} in --change. The variables are {listing(names)}."
+        )
+    if not operator:
+        return name, FromColumn(value[1:]) if value.startswith("@") else value
+    try:
+        amount = float(value)
+    except ValueError:
+        raise InputError(f"In the change {text!r}, {value!r} is not a number.") from None
+    return name, scaled(amount) if operator == "*" else shifted(
+        amount if operator == "+" else -amount
+    )
+
+
+def target_values(
+    variable: Variable, change: Any, rows: pd.DataFrame, origin: np.ndarray, factual: Tensor
+) -> Tensor:
+    """One target for each draw; `origin` gives each draw's row and `factual` its present value."""
+    if isinstance(change, Relative):
+        if variable.levels:
+            raise InputError(f"{variable.name!r} has levels, so its change must name one of them.")
+        numbers = factual.cpu().numpy() * change.factor + change.offset
+        column = pd.Series(numbers.round() if variable.is_stepped else numbers, rows.index[origin])
+        origin = np.arange(len(origin))
+    else:
+        column = _per_row(variable.name, change, rows)
+    column = column.rename(variable.name)
+    try:
+        refuse_cells(column, column.isna().to_numpy(), "is empty. Give every row a value.")
+        return encode_column(variable, column)[origin].to(factual.device)
+    except InputError as error:
+        raise InputError(f"Cannot make this change. {error}") from None
+
+
+def _per_row(name: str, change: Any, rows: pd.DataFrame) -> pd.Series:
+    if isinstance(change, FromColumn):
+        change = rows[change.name]
+    if isinstance(change, pd.Series) and not change.index.equals(rows.index):
+        if not change.index.is_unique or not rows.index.isin(change.index).all():
+            raise InputError(
+                f"The Series for {name!r} does not have the rows' labels. "
+                "Give it the same index, or pass a plain array."
+            )
+        change = change.reindex(rows.index)
+    if isinstance(change, Tensor | np.ndarray) and change.ndim == 0:
+        change = change.item()
+    if isinstance(change, dict | set) or callable(change):
+        raise InputError(f"The change of {name!r} must be one value, or one for each row.")
+    if np.ndim(change) and np.shape(change) != (len(rows),):
+        raise InputError(
+            f"The change of {name!r} has shape {np.shape(change)}, but there are {len(rows)} rows. "
+            "Give one value, or one for each row."
+        )
+    return pd.Series(change.cpu().numpy() if isinstance(change, Tensor) else change, rows.index)

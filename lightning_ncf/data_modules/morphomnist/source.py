@@ -1,0 +1,80 @@
+"""MorphoMNIST as a data source, with two judges that no image can fool."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_ncf.config.schema import DataConfig
+from lightning_ncf.data_modules.morphomnist import files, morphology, sources
+from lightning_ncf.data_modules.splits import Split, TestSet, hold_out
+from lightning_ncf.errors import InputError
+from lightning_ncf.metrics.judges import Judge, Outcome, pixel_error
+
+
+class MorphoMnistSource:
+    def __init__(self, data: DataConfig) -> None:
+        if data.root is None:
+            raise InputError(f"Set data.root to the MorphoMNIST folder. {files.HOW_TO_GET}")
+        self._data, self._root = data, data.root
+
+    def _read(self, split: str) -> Split:
+        images, table = files.read_split(self._root, split)
+        return Split(table, torch.tensor(images)[:, None])
+
+    def training(self) -> tuple[Split, Split]:
+        # From the end of the file, because redrawings of one digit are adjacent.
+        return hold_out(self._read("train"), self._data.validation_share, None)
+
+    def test(self) -> TestSet:
+        split = self._read("t10k")
+        judges: list[Judge] = [Measured()]
+        if self._data.mnist is not None:
+            digits, labels = sources.load_mnist(self._data.mnist, ["t10k"])["t10k"]
+            if not np.array_equal(labels, split.table["digit"]):
+                raise InputError(
+                    f"The test images in {self._root} were not drawn from the digits in "
+                    f"{self._data.mnist}. Leave out data.mnist."
+                )
+            judges.append(TrueImage(digits))
+        return TestSet(split, judges)
+
+
+class Measured(Judge):
+    """Thickness and intensity, measured from the pixels."""
+
+    costly = True
+
+    def __call__(self, outcome: Outcome) -> dict[str, Tensor]:
+        assert outcome.images is not None
+        measured = np.array(
+            [morphology.measure(image) for image in outcome.images[:, 0].cpu().numpy()]
+        )
+        return {
+            f"error/measured/{name}": (torch.from_numpy(column) - outcome.values[name].cpu()).abs()
+            for name, column in zip(files.VALUE_COLUMNS, measured.T, strict=True)
+            if name in outcome.values
+        }
+
+
+class TrueImage(Judge):
+    """Pixel error against the source digit redrawn at the new values, and that of doing nothing."""
+
+    costly = True
+
+    def __init__(self, digits: np.ndarray) -> None:
+        self._digits = digits
+
+    def __call__(self, outcome: Outcome) -> dict[str, Tensor]:
+        assert outcome.images is not None and outcome.factual_images is not None
+        if not outcome.held or "digit" in outcome.held:
+            return {}
+        thickness = outcome.values["thickness"].clamp(0.01, morphology.MAX_THICKNESS).tolist()
+        intensity = outcome.values["intensity"].clamp(1, 255).tolist()
+        drawn = map(
+            morphology.draw, self._digits[outcome.index.cpu().numpy()], thickness, intensity
+        )
+        truth = torch.from_numpy(np.stack(list(drawn)))[:, None]
+        return {
+            "error/truth/image": pixel_error(outcome.images.cpu(), truth),
+            "error/unchanged/image": pixel_error(outcome.factual_images.cpu(), truth),
+        }

@@ -1,0 +1,55 @@
+"""Rows of a data set in tensors: a whole split, or one batch of it."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from lightning_ncf.scm.attributes import take
+from lightning_ncf.scm.encoding import encode
+from lightning_ncf.scm.variables import Values, Variable
+
+
+@dataclass(frozen=True)
+class Rows:
+    index: Tensor
+    values: Values
+    # uint8 [rows, channels, height, width]
+    images: Tensor | None = None
+
+    @classmethod
+    def of(
+        cls, variables: dict[str, Variable], table: pd.DataFrame, images: Tensor | None = None
+    ) -> "Rows":
+        """Rows are keyed by the table's index if it is unique integers, and else by position."""
+        keyed = table.index.dtype.kind in "iu" and table.index.is_unique
+        index = torch.tensor(table.index.to_numpy("int64")) if keyed else torch.arange(len(table))
+        return cls(index, encode(variables, table), images)
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, rows: Tensor | slice) -> "Rows":
+        images = None if self.images is None else self.images[rows]
+        return Rows(self.index[rows], take(self.values, rows), images)
+
+    def to(self, device: Any, **options: Any) -> "Rows":
+        values = {name: column.to(device, **options) for name, column in self.values.items()}
+        images = None if self.images is None else self.images.to(device, **options)
+        return Rows(self.index.to(device, **options), values, images)
+
+    def complete(self) -> "Rows":
+        """The rows with no empty cell."""
+        whole = ~torch.stack([column.isnan() for column in self.values.values()]).any(dim=0)
+        return self if whole.all() else self[whole]
+
+
+def fingerprint(rows: Rows) -> str:
+    """Tells whether two sets of rows have the same keys and attributes."""
+    digest = hashlib.sha256(rows.index.contiguous().numpy())
+    for name in sorted(rows.values):
+        digest.update(rows.values[name].nan_to_num().float().numpy())
+    return digest.hexdigest()[:16]

@@ -1,0 +1,105 @@
+"""The training plan of the attribute mechanisms."""
+
+import copy
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lightning_ncf.config.schema import StageConfig
+from lightning_ncf.data_modules.rows import Rows
+from lightning_ncf.errors import InputError
+from lightning_ncf.scm.attributes import AttributeSCM, take
+from lightning_ncf.scm.learned import LearnedMechanism
+from lightning_ncf.scm.variables import Values
+from lightning_ncf.training.plan import Plan
+
+_PATIENCE = 4
+# An improvement smaller than this, in nats per row, does not keep training going.
+_WORTHWHILE = 2e-4
+_MOST_CLOSED_FORM_ROWS = 200_000
+_FEWEST_ROWS = 10
+
+
+class AttributesPlan(Plan):
+    """Trains all mechanisms side by side. Each stops on its own, at its best held-out loss.
+
+    Call `prepare` before fitting and `finish` after.
+    """
+
+    def __init__(
+        self, scm: AttributeSCM, stage: StageConfig, seed: int = 0, stop_early: bool = True
+    ) -> None:
+        super().__init__("attributes", stage, seed)
+        self.scm, self._stop_early = scm, stop_early
+        self._best: dict[str, dict[str, Any]] = {}
+        self._has_gaps = True
+
+    def parts(self) -> dict[str, nn.Module]:
+        return {mechanism.variable.name: mechanism for mechanism in self._active()}
+
+    def _active(self) -> list[LearnedMechanism]:
+        return [
+            mechanism
+            for mechanism in self.scm.learned()
+            if not self._stop_early
+            or self._best.get(mechanism.variable.name, {"waited": 0})["waited"] < _PATIENCE
+        ]
+
+    def prepare(self, train: Rows) -> None:
+        self._has_gaps = len(train.complete()) < len(train)
+        for mechanism in self.scm.learned():
+            rows = _usable(mechanism, train)
+            if len(rows[mechanism.variable.name]) < _FEWEST_ROWS:
+                raise InputError(
+                    f"Fewer than {_FEWEST_ROWS} training rows have values for "
+                    f"{mechanism.variable.name!r} and all its parents. Fill in more cells."
+                )
+            mechanism.initialise(rows)
+
+    def finish(self, train: Rows, validation: Rows) -> None:
+        for mechanism in self.scm.learned():
+            if self._stop_early and mechanism.variable.name in self._best:
+                mechanism.load_state_dict(self._best[mechanism.variable.name]["state"])
+            mechanism.settle(_usable(mechanism, train), _usable(mechanism, validation))
+
+    def training_step(self, batch: Rows, batch_idx: int) -> Tensor:
+        losses = []
+        for mechanism in self._active():
+            rows = mechanism.complete_rows(batch.values) if self._has_gaps else batch.values
+            per_row = mechanism.loss(rows)
+            losses.append(per_row.sum() / max(1, len(per_row)))
+        loss = torch.stack(losses).sum()
+        self.record(loss=loss.detach() / len(losses))
+        return loss
+
+    def validation_step(self, batch: Rows, batch_idx: int) -> None:
+        for mechanism in self._active():
+            name = mechanism.variable.name
+            loss = float(mechanism.loss(mechanism.complete_rows(batch.values)).mean())
+            best = self._best.setdefault(name, {"loss": math.inf, "waited": 0})
+            best["waited"] = 0 if loss < best["loss"] - _WORTHWHILE else best["waited"] + 1
+            if loss < best["loss"] or "state" not in best:
+                best.update(loss=loss, state=copy.deepcopy(mechanism.state_dict()))
+        self.record(loss=sum(best["loss"] for best in self._best.values()) / len(self._best))
+        if not self._active():
+            self.trainer.should_stop = True
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["best"] = self._best
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._best = checkpoint["best"]
+
+
+def _usable(mechanism: LearnedMechanism, rows: Rows) -> Values:
+    """Complete rows for a closed-form step, thinned evenly if there are very many."""
+    values = mechanism.complete_rows(rows.values)
+    stride = math.ceil(len(rows) / _MOST_CLOSED_FORM_ROWS)
+    if stride <= 1:
+        return values
+    order = torch.randperm(
+        len(values[mechanism.variable.name]), generator=torch.Generator().manual_seed(0)
+    )
+    return take(values, order[:_MOST_CLOSED_FORM_ROWS])
