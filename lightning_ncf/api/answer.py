@@ -149,7 +149,7 @@ class Answer:
         )
         return ax
 
-    def _headline(self) -> str:
+    def headline(self) -> str:
         counts = ", ".join(f"{n:,} {status}" for status, n in self.status.value_counts().items())
         changed, settings = ", ".join(self.targets.columns), self.settings
         return f"Answer to change({changed}), {settings.method}, ε = {settings.eps:g}: {counts or 'no rows'}"
@@ -162,8 +162,8 @@ class Answer:
 
     def __repr__(self) -> str:
         table = self._shown().to_string(max_rows=_ROWS_SHOWN, float_format="{:.4g}".format)
-        return f"{self._headline()}\n{table}"
+        return f"{self.headline()}\n{table}"
 
     def _repr_html_(self) -> str:
         table = self._shown().to_html(max_rows=_ROWS_SHOWN, float_format="{:.4g}".format)
-        return f"<p>{escape(self._headline())}</p>{table}"
+        return f"<p>{escape(self.headline())}</p>{table}"

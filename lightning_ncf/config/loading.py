@@ -7,12 +7,11 @@ from typing import Any
 
 import yaml
 
-from lightning_ncf.config.schema import Config, merged
+from lightning_ncf.config.schema import PATH_KEYS, Config, merged
 from lightning_ncf.errors import InputError, listing
 from lightning_ncf.graph import Graph, as_graph
 
 _PRESETS = Path(str(resources.files("lightning_ncf"))) / "configs"
-_PATH_KEYS = ("table", "test_table", "root", "mnist")
 _MAX_BYTES = 1_000_000
 
 
@@ -56,7 +55,7 @@ def parse_overrides(overrides: Iterable[str]) -> dict[str, Any]:
         parts = key.strip().split(".")
         if not equals or not all(parts):
             raise InputError(f"Cannot read the override {override!r}. Write it as key=value.")
-        is_path = parts[0] == "data" and parts[-1] in _PATH_KEYS and text not in ("", "null")
+        is_path = parts[0] == "data" and parts[-1] in PATH_KEYS and text not in ("", "null")
         value = text if is_path else _parse_yaml(text, f"the override {override!r}")
         for part in reversed(parts):
             value = {part: value}
@@ -115,7 +114,7 @@ def _with_absolute_paths(raw: dict[str, Any], folder: Path) -> dict[str, Any]:
 
     data, graph = raw.get("data"), raw.get("graph")
     if isinstance(data, dict):
-        paths = {key: absolute(data[key]) for key in _PATH_KEYS if isinstance(data.get(key), str)}
+        paths = {key: absolute(data[key]) for key in PATH_KEYS if isinstance(data.get(key), str)}
         raw = raw | {"data": data | paths}
     if isinstance(graph, str) and "->" not in graph:
         raw = raw | {"graph": absolute(graph)}

@@ -13,6 +13,7 @@ Targets = Literal["uniform", "data", "distant"]
 Share = Annotated[float, Field(gt=0, le=0.5)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Many = BeforeValidator(as_list)
+PATH_KEYS = ("table", "test_table", "root", "mnist")
 
 
 class DataConfig(Section):
@@ -87,7 +88,7 @@ class WandbConfig(Section):
 
 # Sections whose defaults differ by place. What the user gives is merged over these.
 _DEFAULTS: dict[str, Any] = {
-    "guide": {"architecture": "plain", "width": 32},
+    "guide": {"architecture": "plain"},
     "stages": {
         "attributes": {
             "steps": 3000,
@@ -99,7 +100,7 @@ _DEFAULTS: dict[str, Any] = {
             "validate_every": 40,
         },
         "image": {"steps": 12_000},
-        "guide": {"steps": 8000, "weight_decay": 0.05},
+        "guide": {"steps": 10_000, "weight_decay": 0.05},
         "fine_tuning": {"steps": 0, "batch_size": 32, "learning_rate": 2e-4},
         "judge": {"steps": 8000, "weight_decay": 0.05},
     },
@@ -143,3 +144,7 @@ class Config(Section):
         if self.stages.fine_tuning.steps and not self.stages.guide.steps:
             raise ValueError("fine-tuning needs the guide: set stages.guide.steps above 0")
         return self
+
+    def without_paths(self) -> dict[str, Any]:
+        """As plain data for reports and dashboards, which get shared."""
+        return self.model_dump(mode="json", exclude={"data": set(PATH_KEYS)})

@@ -98,3 +98,14 @@ def scalars(metrics: dict[str, Any]) -> dict[str, float]:
 
 def query_name(query: dict[str, Any]) -> str:
     return f"{query['change']},{query['targets']},eps={query['eps']:g}"
+
+
+def split_table(metrics: dict[str, Any]) -> pd.DataFrame:
+    """A line per (query, subset, method), with its mean errors: the paper's Table 6, in long form."""
+    return pd.DataFrame(
+        {"query": query_name(query), "subset": subset, "rows": count, "method": method}
+        | {name: error["mean"] for name, error in errors.items()}
+        for query in metrics["queries"]
+        for subset, count in query["subset_rows"].items()
+        for method, errors in query["errors"][subset].items()
+    )

@@ -1,0 +1,137 @@
+"""Callbacks that answer queries about each test batch, judge the answers and log the figures."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import pandas as pd
+import pytorch_lightning as pl
+import torch
+
+from lightning_ncf.callbacks.evaluator import Evaluator
+from lightning_ncf.callbacks.logs import log_results
+from lightning_ncf.config.schema import EvaluationConfig
+from lightning_ncf.data_modules.rows import Rows
+from lightning_ncf.errors import InputError
+from lightning_ncf.metrics import judges as builtin
+from lightning_ncf.metrics.results import Results
+from lightning_ncf.metrics.summary import QUERY_KEYS, summarise
+from lightning_ncf.scm.deep import DeepSCM
+
+_ROWS_DURING_TRAINING = 256
+
+
+class Evaluation(pl.Callback):
+    """Effectiveness, composition, reversibility and realism, from one abduction of each image.
+
+    Test batches must be `Rows`, as `CausalDataModule` serves them. Afterwards `results` holds the
+    result table and its figures. Given `watch`, it also evaluates those rows every `every`
+    training steps.
+
+    Args:
+        judges: Further judges, such as ones that know the data's truth.
+        settings: Keys of the config's `evaluation` section, over the model's own.
+    """
+
+    image_judges: ClassVar[tuple[type[builtin.ImageJudge], ...]] = (
+        builtin.PredictorError,
+        builtin.CompositionError,
+        builtin.ReversalError,
+        builtin.Features,
+    )
+
+    def __init__(
+        self,
+        model: DeepSCM,
+        judges: Sequence[builtin.Judge] = (),
+        watch: Rows | None = None,
+        seed: int | None = None,
+        **settings: Any,
+    ) -> None:
+        self.model, self._judges, self._watch = model, list(judges), watch
+        self.settings = EvaluationConfig.parse(model.config.evaluation.model_dump() | settings)
+        model.scm.graph.require([n for names in self.settings.change for n in names], "the change")
+        self._seed = model.config.seed if seed is None else seed
+        self._frames: list[pd.DataFrame] = []
+        self.results: Results | None = None
+
+    def _evaluator(self, rows: Rows) -> Evaluator:
+        node = self.model.image if rows.images is not None else None
+        judges = [*(kind(node) for kind in self.image_judges if node is not None), *self._judges]
+        return Evaluator(self.model, self.settings, judges, rows, self._seed)
+
+    def on_test_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        rows = getattr(trainer.test_dataloaders, "dataset", None)
+        if not isinstance(rows, Rows):
+            raise InputError(
+                "Test with CausalDataModule(test=Rows.of(model.variables, table, images))."
+            )
+        self.model.to(pl_module.device)
+        self._evaluate, self._frames = self._evaluator(rows), []
+
+    def on_test_batch_end(
+        self, trainer: pl.Trainer, pl_module: pl.LightningModule, outputs: Any, batch: Rows, *_: Any
+    ) -> None:
+        if len(complete := batch.complete()):
+            self._frames.append(self._evaluate(complete))
+
+    def on_test_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        frames, self._frames = self._frames, []
+        if trainer.world_size > 1:
+            gathered: list[Any] = [None] * trainer.world_size
+            torch.distributed.all_gather_object(gathered, frames)
+            frames = [frame for part in gathered for frame in part]
+        if not frames:
+            raise InputError("No test row has a value for every variable.")
+        self.results = _collect(frames)
+        log_results(trainer, self.results, "test")
+
+    def on_train_batch_end(
+        self, trainer: pl.Trainer, pl_module: pl.LightningModule, *_: Any
+    ) -> None:
+        every = self.settings.every
+        if (
+            self._watch is None
+            or not every
+            or trainer.global_step % every
+            or not trainer.is_global_zero
+        ):
+            return
+        rows = self._watch.complete()[:_ROWS_DURING_TRAINING].to(pl_module.device)
+        self.model.to(pl_module.device)
+        log_results(trainer, _collect([self._evaluator(rows)(rows)]), "validation")
+
+
+def _collect(frames: list[pd.DataFrame]) -> Results:
+    keys = [*QUERY_KEYS, "method"]
+    rows = pd.concat(frames, ignore_index=True).drop_duplicates([*keys, "index"])
+    # Queries stay in the order they were asked, whatever the batches and ranks.
+    rows["query"] = rows.groupby(QUERY_KEYS, sort=False, dropna=False).ngroup()
+    rows = (
+        rows.sort_values(["query", "method", "index"]).drop(columns="query").reset_index(drop=True)
+    )
+    images = rows.pop("image").dropna().to_dict()
+    return Results(rows.drop(columns="features", errors="ignore"), summarise(rows), images)
+
+
+class Effectiveness(Evaluation):
+    """Do the images take the change, as the judge reads them?"""
+
+    image_judges = (builtin.PredictorError,)
+
+
+class Composition(Evaluation):
+    """Does a null change, made once and ten times, return the image?"""
+
+    image_judges = (builtin.CompositionError,)
+
+
+class Reversibility(Evaluation):
+    """Does changing back return the image?"""
+
+    image_judges = (builtin.ReversalError,)
+
+
+class Realism(Evaluation):
+    """How far are the images' features from those of real ones?"""
+
+    image_judges = (builtin.Features,)

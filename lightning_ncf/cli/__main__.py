@@ -1,0 +1,3 @@
+from lightning_ncf.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,4 @@
+# MorphoMNIST with a single level of latents.
+extends: morphomnist-hscm
+image:
+  kind: vae
