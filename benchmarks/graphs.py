@@ -12,22 +12,16 @@ import pandas as pd
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from benchmarks.models import planted_query, random_scm
+from benchmarks.models import planted_query, random_scm, solve
 from benchmarks.references import slsqp, timed
-from lightning_ncf.config.queries import SolverSettings
-from lightning_ncf.counterfactuals.natural import choose_solver, intervene, natural
-from lightning_ncf.counterfactuals.query import Query, Solution, Status
+from lightning_ncf.counterfactuals.natural import intervene
+from lightning_ncf.counterfactuals.query import Query, Status
 from lightning_ncf.graph import Graph
 
 SIZES = (5, 10, 20, 50)
 KINDS = ("one", "several", "nested")
 EPS = 1e-3
 SCALING_NODES, SCALING_ROWS = 10, 5000
-
-
-def solve(query: Query) -> Solution:
-    with torch.no_grad():
-        return natural(query, choose_solver(SolverSettings()))
 
 
 def changed_variables(graph: Graph, kind: str) -> list[str]:

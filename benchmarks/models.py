@@ -1,14 +1,19 @@
 """SCMs with known equations, which the benchmarks and the tests share."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 import torch
 from torch import nn
 
+from lightning_ncf.config.queries import SolverSettings
 from lightning_ncf.counterfactuals.distances import DISTANCES
+from lightning_ncf.counterfactuals.natural import choose_solver, natural
 from lightning_ncf.counterfactuals.naturalness import Naturalness
-from lightning_ncf.counterfactuals.query import Query
+from lightning_ncf.counterfactuals.query import Query, Solution
 from lightning_ncf.scm.attributes import AttributeSCM
-from lightning_ncf.scm.mechanism import Equation
+from lightning_ncf.scm.conditionals import Nominal
+from lightning_ncf.scm.mechanism import Equation, Mechanism
 from lightning_ncf.scm.randomness import RowRandom
 from lightning_ncf.scm.variables import Values, Variable
 
@@ -74,6 +79,11 @@ def query_for(
     return Query(scm, factual, noise, held, random, naturalness, DISTANCES[distance])
 
 
+@torch.no_grad()
+def solve(query: Query, **settings: object) -> Solution:
+    return natural(query, choose_solver(SolverSettings.model_validate(settings)))
+
+
 def uniform_targets(column: torch.Tensor, seed: int = 1) -> torch.Tensor:
     return torch.lerp(column.min(), column.max(), row_random(len(column), seed).uniform("target"))
 
@@ -87,3 +97,32 @@ def planted_query(scm: AttributeSCM, changed: list[str], rows: int, eps: float, 
         noise = 0.95 * bound * (2 * row_random(rows, seed + 1).uniform(name) - 1)
         planted[name] = scm[name](planted).value(noise)
     return query_for(scm, factual, {name: planted[name] for name in changed}, eps)
+
+
+class Logits(Mechanism):
+    """A nominal variable whose logits [..., classes] are a known function of its parents."""
+
+    def __init__(
+        self, variable: Variable, parents: Sequence[Variable], logits: Callable[..., torch.Tensor]
+    ) -> None:
+        super().__init__(variable, parents)
+        self._logits = logits
+
+    def forward(self, values: Values) -> Nominal:
+        logits = self._logits(*(values[parent.name] for parent in self.parents))
+        return Nominal(self.variable, logits.double().log_softmax(dim=-1))
+
+
+def categorical(name: str, classes: int) -> Variable:
+    return Variable(name=name, type="categorical", levels=tuple(range(classes)))
+
+
+def categorical_root(name: str, weights: Sequence[float]) -> Logits:
+    return Logits(categorical(name, len(weights)), [], lambda: torch.tensor(weights).log())
+
+
+def columns(rows: int = 1, **numbers: float | Sequence[float]) -> Values:
+    """Values from numbers. A lone number fills its column, and the whole is repeated."""
+    tensors = [torch.tensor(each, dtype=torch.float64).reshape(-1) for each in numbers.values()]
+    filled = torch.broadcast_tensors(*tensors)
+    return {name: column.repeat(rows) for name, column in zip(numbers, filled, strict=True)}

@@ -104,3 +104,17 @@ def slsqp(query: Query) -> float:
     with torch.no_grad():
         noise, distance, _ = _evaluate(query, free, torch.tensor(result.x[:size, None]))
     return float(distance) if noise.abs().max() <= bound + 1e-4 else np.inf
+
+
+@torch.no_grad()
+def enumerated(query: Query, choices: Values) -> torch.Tensor:
+    """The least distance over all combinations of the free ancestors' values, or inf."""
+    grids = torch.meshgrid(*(each.double() for each in choices.values()), indexing="ij")
+    count = grids[0].numel()
+    repeated = query[torch.arange(len(query)).repeat_interleave(count)]
+    free = {
+        name: grid.flatten().repeat(len(query)) for name, grid in zip(choices, grids, strict=True)
+    }
+    values = repeated.factual | repeated.held | free
+    distance = repeated.distance_to(values).where(repeated.is_allowed(values), torch.inf)
+    return distance.reshape(len(query), count).amin(dim=1)

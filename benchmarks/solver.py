@@ -14,10 +14,9 @@ import pandas as pd
 import torch
 
 import lightning_ncf as ncf
-from benchmarks.models import basins, query_for, row_random, uniform_targets
+from benchmarks.models import basins, query_for, row_random, solve, uniform_targets
 from benchmarks.references import dense_grid, timed
-from lightning_ncf.config.queries import SolverSettings
-from lightning_ncf.counterfactuals.natural import choose_solver, intervene, natural
+from lightning_ncf.counterfactuals.natural import intervene
 from lightning_ncf.counterfactuals.query import Query, Status
 from lightning_ncf.data_modules.toys import toy_scm
 from lightning_ncf.scm.attributes import AttributeSCM
@@ -53,10 +52,10 @@ def cases(data: Path, rows: int) -> Iterator[tuple[str, Query]]:
 
 @torch.no_grad()
 def measure(query: Query, steps: int) -> dict[str, str]:
-    default = choose_solver(SolverSettings())
-    baseline = choose_solver(SolverSettings(solver="lagrangian", lagrangian_steps=steps))
-    ours, seconds = timed(lambda: natural(query, default), REPEATS)
-    theirs, baseline_seconds = timed(lambda: natural(query, baseline))
+    ours, seconds = timed(lambda: solve(query), REPEATS)
+    theirs, baseline_seconds = timed(
+        lambda: solve(query, solver="lagrangian", lagrangian_steps=steps)
+    )
     baseline_seconds *= PAPER_STEPS / steps
 
     needed = intervene(query).status == Status.unnatural

@@ -41,7 +41,8 @@ def descend(
 
         low = torch.maximum(-reach, -bound - point[:size])
         high = torch.minimum(reach, bound - point[:size])
-        move = best_move(problem, rows, point, _nodes_at(reading, kept), low, high)
+        nodes = _nodes_at(reading, kept)
+        move = best_move(problem, rows, point, nodes, low, high)
         point[:size] = (point[:size] + move).clamp(-bound, bound)
         reach = _next_reach(reach, move, previous).clamp(_LEAST_REACH, 2 * bound * 0.75**step)
 

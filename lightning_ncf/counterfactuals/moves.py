@@ -22,6 +22,7 @@ class _Line(NamedTuple):
     `priced` names the variable whose coordinate it is, if it counts in the distance.
     """
 
+    now: Tensor
     slope: Tensor
     low: Tensor
     high: Tensor
@@ -43,7 +44,7 @@ def best_move(
 ) -> Tensor:
     """The move [sliders, n] between `low` and `high` that is best for the linearised problem."""
     own = [name if problem.query.distance.on_noise else None for name in problem.sliders]
-    sliders = _tariff(problem, rows, nodes, own, low.T, high.T)
+    sliders = _tariff(problem, rows, own, point[: len(own)].T, low.T, high.T)
     lines = _lines(problem, rows, point, nodes)
     slopes = torch.stack([line.slope for line in lines], dim=1).nan_to_num_(0, 0, 0)
     lows = torch.stack([line.low for line in lines], dim=1)
@@ -52,7 +53,8 @@ def best_move(
     least = torch.minimum(*ends).sum(dim=-1).clamp(lows, highs)
     most = torch.maximum(*ends).sum(dim=-1).clamp(lows, highs)
     priced = [line.priced for line in lines]
-    tariff = _tariff(problem, rows, nodes, priced, least, most)
+    now = torch.stack([line.now for line in lines], dim=1)
+    tariff = _tariff(problem, rows, priced, now, least, most)
     return _cheapest(sliders, slopes, _from_the_low_end(tariff, priced)).T.nan_to_num(0)
 
 
@@ -64,29 +66,32 @@ def _lines(problem: Problem, rows: Tensor, point: Tensor, nodes: dict[str, Node]
         node = nodes[name]
         if node.noise is not None and tangent.noise is not None:
             priced = name if on_noise else None
-            lines.append(_Line(tangent.noise, -bound - node.noise, bound - node.noise, priced))
+            lines.append(
+                _Line(node.noise, tangent.noise, -bound - node.noise, bound - node.noise, priced)
+            )
         if node.excess is not None and tangent.excess is not None:
-            lines.append(_Line(tangent.excess, -unlimited, -_INSIDE - node.excess, None))
+            lines.append(
+                _Line(node.excess, tangent.excess, -unlimited, -_INSIDE - node.excess, None)
+            )
         if name in problem.sliders and not on_noise:
-            slope = tangent.value / problem.query.scm.variables[name].std
-            lines.append(_Line(slope, -unlimited, unlimited, name))
+            std = problem.query.scm.variables[name].std
+            lines.append(_Line(node.value / std, tangent.value / std, -unlimited, unlimited, name))
     return lines
 
 
 def _tariff(
     problem: Problem,
     rows: Tensor,
-    nodes: dict[str, Node],
     names: list[str | None],
+    now: Tensor,
     least: Tensor,
     most: Tensor,
 ) -> _Tariff:
     """Price each coordinate by its secants from the factual value to the ends of its range."""
-    now, anchor = least.new_zeros(2, len(names), len(rows))
+    anchor = now.clone()
     for i, name in enumerate(names):
-        if name is not None and (coordinate := nodes[name].coordinate) is not None:
-            now[i], anchor[i] = coordinate, problem.anchors[name][rows]
-    now, anchor = now.T, anchor.T
+        if name is not None:
+            anchor[:, i] = problem.anchors[name][rows]
     weights = least.new_tensor([0 if name is None else problem.weights[name] for name in names])
     distance = problem.query.distance
     rest = (anchor - now).clamp(least, most)

@@ -123,12 +123,13 @@ class Problem:
         if isinstance(conditional, Nominal):
             return Node(own, None, None, query.naturalness.excess(conditional, own))
         variable = conditional.variable
+        value = noise = own
         if name in self.columns:
-            value, noise = conditional.value(own) if snap else conditional.latent(own), own
-        elif variable.has_cells:
-            value, noise = own, query.noise_near(name, conditional, own, query.noise[name][rows])
-        else:
-            value, noise = own, conditional.noise_at(own)
+            value = conditional.value(own) if snap else conditional.latent(own)
+        if variable.has_cells:
+            noise = query.noise_near(name, conditional, value, query.noise[name][rows])
+        elif name not in self.columns:
+            noise = conditional.noise_at(value)
         return Node(
             value,
             query.distance.coordinate(variable, value, noise),

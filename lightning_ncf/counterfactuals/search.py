@@ -6,6 +6,7 @@ from torch import Tensor
 from lightning_ncf.counterfactuals import starts
 from lightning_ncf.counterfactuals.candidates import TIE, Candidates
 from lightning_ncf.counterfactuals.descent import descend
+from lightning_ncf.counterfactuals.polish import polish
 from lightning_ncf.counterfactuals.problem import Problem
 from lightning_ncf.counterfactuals.scan import scan
 
@@ -16,7 +17,6 @@ _SCATTERED = 32
 _SINGLE_MOVES = 3
 _SWITCHINGS_PER_ROUND = 3
 _RETRIES = (4, 16)
-_POLISHED_SLIDERS = 3
 
 
 def search(problem: Problem) -> Tensor:
@@ -33,7 +33,7 @@ def search(problem: Problem) -> Tensor:
         _retry_unsolved(problem, found)
         # A descent's reach only shrinks, so a second one often gets further.
         descend(problem, found, problem.rows, found.best()[:, None], [_MIDDLE_REACH])
-        _polish(problem, found)
+        polish(problem, found)
     return found.best()
 
 
@@ -94,19 +94,3 @@ def _retry_unsolved(problem: Problem, found: Candidates) -> None:
         points = starts.most_promising(problem, found, rows, batches, keep)
         descend(problem, found, rows, points, [_MIDDLE_REACH] * keep)
         skip += _SCATTERED * keep
-
-
-def _polish(problem: Problem, found: Candidates) -> None:
-    """Scan the sliders that moved most. This finds the edge of a rounded value and draws ties."""
-    size = len(problem.sliders)
-    few = size <= _POLISHED_SLIDERS
-    rounded = any(problem.query.scm.variables[name].has_cells for name in problem.sliders)
-    if not (few or rounded or problem.query.distance.has_plateaus):
-        return
-    moved = (found.best() - problem.start())[:size].abs().round(decimals=9)
-    rank = moved.argsort(dim=0, descending=True, stable=True).argsort(dim=0)
-    chosen = (rank < _POLISHED_SLIDERS) & ((moved > 0) | few)
-    for column in range(size):
-        rows = chosen[column].nonzero()[:, 0]
-        if len(rows):
-            scan(problem, found, rows, found.best()[:, rows], column)
