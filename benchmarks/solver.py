@@ -30,7 +30,7 @@ REPEATS = 9
 def simulated(truth: AttributeSCM, changed: str, eps: float, rows: int) -> Query:
     train = truth.sample(row_random(TRAINING_ROWS, seed=0))
     table = pd.DataFrame({name: column.numpy() for name, column in train.items()})
-    scm = ncf.fit(table, list(truth.graph.edges), seed=0).scm
+    scm = ncf.fit(table, list(truth.graph.edges), seed=0, verbose=False).scm
     test = truth.sample(row_random(rows, seed=2))
     return query_for(scm, test, {changed: uniform_targets(test[changed])}, eps)
 
@@ -38,7 +38,7 @@ def simulated(truth: AttributeSCM, changed: str, eps: float, rows: int) -> Query
 def morphomnist(folder: Path, rows: int) -> Query:
     types = {"thickness": "positive", "intensity": {"type": "bounded", "lower": 64, "upper": 255}}
     train = pd.read_csv(folder / "train-morpho.csv")[list(types)]
-    scm = ncf.fit(train, ["thickness -> intensity"], variables=types, seed=0).scm
+    scm = ncf.fit(train, ["thickness -> intensity"], variables=types, seed=0, verbose=False).scm
     table = pd.read_csv(folder / "t10k-morpho.csv").head(rows)
     test = {name: torch.tensor(table[name].to_numpy(dtype=float)) for name in types}
     return query_for(scm, test, {"intensity": uniform_targets(test["intensity"])}, 1e-3)

@@ -6,7 +6,7 @@ from torch import Tensor
 from lightning_ncf.counterfactuals.candidates import Candidates
 from lightning_ncf.counterfactuals.problem import Problem, Reading, along
 
-_SECANT_STEPS = 4
+_SECANT_STEPS = 8
 _PRECISION = 1e-8
 
 

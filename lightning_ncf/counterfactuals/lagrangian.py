@@ -28,7 +28,7 @@ def lagrangian(problem: Problem, steps: int) -> Tensor:
     # Lightning tests in inference mode, whose tensors autograd refuses until they are copied.
     with torch.inference_mode(False), torch.enable_grad():
         problem = Problem(query[problem.rows.clone()], problem.part)
-        natural = query.is_natural(query.predict(query.held), problem.part)
+        natural = query.is_natural(query.do_within_nodes(), problem.part)
         noise = (problem.start() * natural)[:, None].clone().requires_grad_()
         for step in range(steps):
             reading = problem.read(problem.rows, noise)

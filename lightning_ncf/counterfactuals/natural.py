@@ -37,8 +37,8 @@ def intervene(query: Query) -> Solution:
 
 def natural(query: Query, solver: Solver) -> Solution:
     """Parts that share no free ancestor are solved apart, each only for the rows that need it."""
-    direct = query.predict(query.held)
-    values = {name: direct[name].clone() for name in query.nodes}
+    direct = query.do_within_nodes()
+    values = {name: value.clone() for name, value in direct.items()}
     feasible = torch.ones(len(query), dtype=torch.bool, device=query.device)
     for part in query.scm.graph.independent_parts(query.held):
         touched = ~query.is_untouched(direct, part)

@@ -13,12 +13,10 @@ _ROUNDS_WITH_STEPS = 4
 
 def polish(problem: Problem, found: Candidates) -> None:
     """Scan each row's most moved sliders, unless there are many and all is smooth."""
-    variables = [problem.query.scm.variables[name] for name in problem.sliders]
-    rounded = any(variable.has_cells for variable in variables)
-    if len(variables) > _SCANNED and not rounded and not problem.query.distance.has_plateaus:
+    if len(problem.sliders) > _SCANNED and problem.is_smooth:
         return
     improving = torch.ones_like(problem.rows, dtype=torch.bool)
-    for _ in range(_ROUNDS_WITH_STEPS if rounded else 1):
+    for _ in range(_ROUNDS_WITH_STEPS if problem.has_cells else 1):
         before = found.score.clone()
         chosen = _most_moved(problem, found.best()) & improving
         for column in chosen.any(dim=1).nonzero()[:, 0].tolist():

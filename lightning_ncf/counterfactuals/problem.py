@@ -102,6 +102,8 @@ class Problem:
         self.weights = query.distance.weights(query.scm.graph, query.nodes)
         self.bound = query.naturalness.bound - MARGIN
         self.ordered = [name for name in part if not variables[name].is_nominal]
+        self.has_cells = any(variables[name].has_cells for name in self.sliders)
+        self.is_smooth = not self.has_cells and not query.distance.has_plateaus
         self.anchors = {
             name: query.distance.coordinate(variables[name], query.factual[name], query.noise[name])
             for name in self.ordered

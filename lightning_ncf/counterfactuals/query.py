@@ -13,6 +13,9 @@ from lightning_ncf.scm.conditionals import Ordered
 from lightning_ncf.scm.randomness import RowRandom
 from lightning_ncf.scm.variables import Values
 
+# Rows per pass through the mechanisms: their hidden layers then fit the processor's cache.
+_BLOCK = 2048
+
 
 class Status(enum.IntEnum):
     direct = 0
@@ -58,7 +61,20 @@ class Query:
         return self.scm.graph.with_ancestors(self.held)
 
     def predict(self, held: Values) -> Values:
-        return self.scm.predict(self.factual, self.noise, held)
+        blocks = [slice(first, first + _BLOCK) for first in range(0, max(1, len(self)), _BLOCK)]
+        return concatenate(
+            [
+                self.scm.predict(take(self.factual, rows), take(self.noise, rows), take(held, rows))
+                for rows in blocks
+            ]
+        )
+
+    def do_within_nodes(self) -> Values:
+        """What do() gives the variables of `nodes`, without the cost of their descendants."""
+        nodes = self.nodes
+        outside = {name: value for name, value in self.factual.items() if name not in nodes}
+        values = self.scm.predict(self.factual, self.noise, outside | self.held)
+        return {name: values[name] for name in nodes}
 
     def is_untouched(self, values: Values, part: tuple[str, ...]) -> Tensor:
         """Rows in which a part and its parents are as they were. However unusual, they stand."""
