@@ -9,6 +9,7 @@ from lightning_ncf.config.base import Section
 from lightning_ncf.config.variables import MechanismConfig
 from lightning_ncf.scm.conditionals import Nominal
 from lightning_ncf.scm.learned import LearnedMechanism, zero_linear
+from lightning_ncf.scm.regression import minimise
 from lightning_ncf.scm.variables import Values, Variable
 
 
@@ -24,6 +25,7 @@ class Categorical(LearnedMechanism):
     ) -> None:
         super().__init__(variable, parents, config)
         self.structure = CategoricalStructure(curved=bool(parents))
+        self.needs_descent = bool(parents)
         self.bias = nn.Parameter(torch.zeros(variable.width))
         if parents:
             self.linear = zero_linear(self.feature_count, variable.width, bias=False)
@@ -56,7 +58,7 @@ class Categorical(LearnedMechanism):
             curved = self.evidence(train, held_out)
             self.restructure(curved=False)
             self.initialise(train)
-            if self.earns_its_place(curved, self.evidence(train, held_out), train):
+            if curved.beats(self.evidence(train, held_out), parameters=self.variable.width):
                 self.load_state_dict(trained, strict=False)
                 self.restructure(curved=True)
                 return
@@ -66,19 +68,12 @@ class Categorical(LearnedMechanism):
         """Multinomial logistic regression. A weak prior keeps separable classes finite."""
         features, classes = self.features(rows), rows[self.variable.name].long()
         self.linear.weight.zero_()
-        optimiser = torch.optim.LBFGS(
-            [self.bias, self.linear.weight], max_iter=60, line_search_fn="strong_wolfe"
-        )
 
         def objective() -> Tensor:
-            optimiser.zero_grad()
             error = nn.functional.cross_entropy(self.bias + self.linear(features), classes)
-            loss = error + 0.01 * self.linear.weight.square().sum() / len(classes)
-            loss.backward()
-            return loss
+            return error + 0.01 * self.linear.weight.square().sum() / len(classes)
 
-        optimiser.step(objective)
-        optimiser.zero_grad()
+        minimise(objective, [self.bias, self.linear.weight], steps=60)
 
     def describe(self) -> str:
         if not self.parents:

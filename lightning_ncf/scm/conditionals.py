@@ -10,7 +10,7 @@ from torch.special import log_ndtr, ndtr, ndtri
 from lightning_ncf.scm.randomness import RowRandom
 from lightning_ncf.scm.splines import Shape
 from lightning_ncf.scm.variables import Range, Variable
-from lightning_ncf.scm.warps import Warp
+from lightning_ncf.scm.warps import Thresholds, Warp
 
 # Stands in for infinite noise, whose gradients would be NaN.
 _FAR = 1e4
@@ -37,7 +37,7 @@ class Ordered:
     variable: Variable
     loc: Tensor
     scale: Tensor
-    warp: Warp = field(default_factory=Warp)
+    warp: Warp | Thresholds = field(default_factory=Warp)
     shape: Shape | None = None
     # Stretches of the residual where the data has no rows.
     gaps: tuple[Range, ...] = ()
@@ -96,20 +96,21 @@ class Ordered:
     def log_prob(self, value: Tensor) -> Tensor:
         """A log-density, or a log-probability where the value stands for a cell."""
         if self.variable.is_stepped:
-            return _log_mass(*self.noise_range(value))
+            return log_normal_mass(*self.noise_range(value))
         noise, log_slope = self.noise_with_log_slope(value)
         log_density = normal_log_density(noise) + log_slope
         if not self.variable.censored:
             return log_density
         low, high = self.noise_range(value)
-        return torch.where(low < high, _log_mass(low, high), log_density)
+        return torch.where(low < high, log_normal_mass(low, high), log_density)
 
     def quantile(self, noise: Tensor) -> Tensor:
         """The value whose cumulative probability is Φ(noise)."""
         return self.value(noise)
 
 
-def _log_mass(low: Tensor, high: Tensor) -> Tensor:
+def log_normal_mass(low: Tensor, high: Tensor) -> Tensor:
+    """log(Φ(high) - Φ(low)), precise in both tails."""
     low, high, _ = _lower_half(low, high)
     log_high = log_ndtr(high)
     return log_high + (-torch.expm1((log_ndtr(low) - log_high).clamp(max=-1e-12))).log()

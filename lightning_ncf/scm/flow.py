@@ -1,57 +1,51 @@
 """The conditional flow: the mechanism of every ordered variable."""
 
-import copy
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from lightning_ncf.config.base import Section
 from lightning_ncf.config.variables import MechanismConfig
+from lightning_ncf.scm import flow_fitting
 from lightning_ncf.scm.conditionals import Ordered
 from lightning_ncf.scm.learned import LearnedMechanism, zero_linear
-from lightning_ncf.scm.randomness import RowRandom
-from lightning_ncf.scm.splines import Spline, find_gaps
+from lightning_ncf.scm.polynomials import Polynomial
+from lightning_ncf.scm.splines import Spline
 from lightning_ncf.scm.variables import Range, Values, Variable
-from lightning_ncf.scm.warps import Warp, candidate_warps
+from lightning_ncf.scm.warps import Thresholds, Warp
 
 # The parents may change the noise's scale by up to e^5 each way.
 _LOG_SCALE_REACH = 5.0
-_MIN_SCALE = 1e-6
 
 
 class FlowStructure(Section):
-    warp: Warp = Warp()
+    warp: Warp | Thresholds = Warp()
     # The mean and the deviation of the warped variable, which parameters are relative to.
     centre: float = 0.0
     unit: float = 1.0
-    curved: bool
-    heteroscedastic: bool
-    shape: Literal["gaussian", "shared", "conditional"]
+    polynomial: Polynomial = Polynomial()
+    curved: bool = False
+    heteroscedastic: bool = False
+    shape: Literal["gaussian", "shared", "conditional"] = "gaussian"
     gaps: tuple[Range, ...] = ()
 
 
 class Flow(LearnedMechanism):
     """warp(v) = loc(pa) + scale(pa) · spline⁻¹(u; pa), a monotone map from u ~ N(0, 1).
 
-    loc is a line plus a small network (Pawlowski et al., 2020, use flows in the same role).
-    Whole-number and ordinal variables round the result.
+    loc is a line plus a polynomial or a small network (Pawlowski et al., 2020, use flows in the
+    same role). Whole-number and ordinal variables round the result.
     """
 
     def __init__(
         self, variable: Variable, parents: Sequence[Variable], config: MechanismConfig
     ) -> None:
         super().__init__(variable, parents, config)
-        has_parents = bool(parents)
-        self.structure = FlowStructure(
-            curved=has_parents,
-            heteroscedastic=has_parents,
-            shape="conditional" if has_parents else "shared",
-        )
+        self.structure = FlowStructure()
+        self.use_every_part()
         self.bias = nn.Parameter(torch.zeros(()))
         self.log_scale = nn.Parameter(torch.zeros(()))
         self.spline = Spline(config.bins)
@@ -62,6 +56,11 @@ class Flow(LearnedMechanism):
             self.reshape = zero_linear(config.hidden, len(self.spline.knots), bias=False)
         self.double()
 
+    def use_every_part(self) -> None:
+        has_parents = bool(self.parents)
+        shape = "conditional" if has_parents else "shared"
+        self.restructure(curved=has_parents, heteroscedastic=has_parents, shape=shape)
+
     def forward(self, values: Values) -> Ordered:
         parts = self.structure
         loc: Tensor = self.bias
@@ -70,6 +69,8 @@ class Flow(LearnedMechanism):
         if self.parents:
             features = self.features(values)
             loc = loc + features @ self.line
+            if parts.polynomial.terms:
+                loc = loc + parts.polynomial(features)
             if parts.curved or parts.heteroscedastic or parts.shape == "conditional":
                 hidden = self.trunk(features)
             if parts.curved:
@@ -99,128 +100,36 @@ class Flow(LearnedMechanism):
 
     @torch.no_grad()
     def initialise(self, train: Values) -> None:
-        latent = train[self.variable.name]
-        if self.variable.is_stepped:
-            latent = latent + _random(len(latent)).uniform("jitter").to(latent.device) - 0.5
-        warp = self._choose_warp(train, latent)
-        warped = warp(latent)
-        self.restructure(warp=warp, centre=float(warped.mean()), unit=float(warped.std()))
-        if self.parents:
-            for layer in self.trunk[::2]:
-                # Larger than torch's default, so the untrained network already spans many curves.
-                layer.weight.mul_(2)
-        self._refit(train, latent)
-        if not self.parents and not self.variable.censored:
-            self.spline.match(self(train).residual(latent))
-
-    def _choose_warp(self, train: Values, latent: Tensor) -> Warp:
-        """The warp under which a flexible regression leaves the likeliest Gaussian residuals."""
-        warps = candidate_warps(self.variable, len(latent))
-        if len(warps) == 1 or (self.variable.censored and not self.variable.is_stepped):
-            return warps[0]
-        design = self._design(train, curved=True)
-        penalty = torch.full_like(design[0], 1e-4)
-        scores = []
-        for warp in warps:
-            warped = warp(latent)
-            residual = warped - design @ _ridge(design, warped - warped.mean(), penalty)
-            spread = residual.std().clamp(min=_MIN_SCALE * warped.std())
-            scores.append(float(warp.log_slope(warped).sum() - len(latent) * spread.log()))
-        scores[0] += math.log(len(latent))
-        return warps[int(np.argmax(scores))]
-
-    def _design(self, rows: Values, curved: bool) -> Tensor:
-        columns = [torch.ones_like(rows[self.variable.name])[:, None]]
-        if self.parents:
-            columns.append(self.features(rows))
-            if curved:
-                columns.append(self.trunk(columns[-1]))
-        return torch.cat(columns, dim=-1)
-
-    def _refit(self, rows: Values, latent: Tensor) -> None:
-        """Solve for the last layer of the location and for the scale's level, in closed form."""
-        parts = self.structure
-        if self.parents and not parts.curved:
-            self.curve.zero_()
-        for _ in range(2):  # the first pass finds the scale that the ridge is relative to
-            current = self(rows)
-            design = self._design(rows, parts.curved) * (parts.unit / current.scale)[..., None]
-            penalty = torch.full_like(design[0], 1e-6)
-            penalty[1 + self.feature_count :] = 10.0
-            step = _ridge(design, current.residual(latent), penalty)
-            self.bias += step[0]
-            if self.parents:
-                self.line += step[1 : 1 + self.feature_count]
-            if parts.curved:
-                self.curve += step[1 + self.feature_count :]
-            self.log_scale += self(rows).residual(latent).square().mean().log() / 2
-            self.log_scale.clamp_(min=math.log(_MIN_SCALE))
+        flow_fitting.initialise(self, train)
 
     @torch.no_grad()
     def settle(self, train: Values, held_out: Values) -> None:
-        rows = {name: torch.cat([train[name], held_out[name]]) for name in train}
-        latent = self._draw_latent(rows)
-        train_latent = latent[: len(train[self.variable.name])]
-        trained = copy.deepcopy(self.state_dict())
-        trained_shape = self.structure.shape
+        flow_fitting.settle(self, train, held_out)
 
-        def attempt(curved: bool, heteroscedastic: bool) -> Tensor:
-            self.load_state_dict(trained)
-            self.restructure(curved=curved, heteroscedastic=heteroscedastic, shape="gaussian")
-            self._refit(train, train_latent)
-            return self.evidence(train, held_out)
-
-        curved = heteroscedastic = False
-        if self.parents:
-            full = attempt(True, True)
-            heteroscedastic = self.earns_its_place(full, attempt(True, False), train)
-            curved = self.earns_its_place(
-                attempt(True, heteroscedastic), attempt(False, heteroscedastic), train
-            )
-        best = attempt(curved, heteroscedastic)
-
-        self.restructure(shape=trained_shape)
-        with_trained_spline = self.evidence(train, held_out)
-        self.restructure(shape="shared")
-        self.spline.match(self(train).residual(train_latent))
-        matched = self.evidence(train, held_out)
-        shape = "gaussian"
-        if self.earns_its_place(matched, best, train):
-            shape, best = "shared", matched
-        keep_trained = self.earns_its_place(with_trained_spline, best, train)
-
-        attempt(curved, heteroscedastic)
-        self._refit(rows, latent)
-        residual = self(rows).residual(latent)
-        if not keep_trained:
-            self.spline.match(residual)
-        gaps = () if self.variable.has_cells else find_gaps(residual)
-        self.restructure(shape=trained_shape if keep_trained else shape, gaps=gaps)
-
-    def _draw_latent(self, rows: Values) -> Tensor:
-        value = rows[self.variable.name]
-        if not self.variable.has_cells:
-            return value
-        conditional = self(rows)
-        return conditional.latent(conditional.abduct(value, _random(len(value))))
+    @torch.no_grad()
+    def shift_location(self, step: Tensor) -> None:
+        """Add to the bias and to the weights of the line, polynomial and curve, in that order."""
+        self.bias += step[0]
+        if not self.parents:
+            return
+        polynomial = self.structure.polynomial
+        ends = [1, 1 + self.feature_count, 1 + self.feature_count + len(polynomial.terms)]
+        _, line, products, curve = step.tensor_split(ends)
+        self.line += line
+        weights = tuple((products + products.new_tensor(polynomial.weights)).tolist())
+        self.restructure(polynomial=polynomial.model_copy(update={"weights": weights}))
+        if self.structure.curved:
+            self.curve += curve
 
     def describe(self) -> str:
         parts = self.structure
-        words = [
-            *(["nonlinear" if parts.curved else "linear"] if self.parents else []),
-            *(["warped"] if parts.warp != Warp() else []),
-            *(["varying scale"] if parts.heteroscedastic else []),
-            "Gaussian noise" if parts.shape == "gaussian" else f"{parts.shape} spline noise",
-            *([f"{len(parts.gaps) + 1} separate peaks"] if parts.gaps else []),
-        ]
-        return ", ".join(words)
-
-
-def _random(rows: int) -> RowRandom:
-    return RowRandom.of(np.arange(rows), seed=0)
-
-
-def _ridge(design: Tensor, target: Tensor, penalty: Tensor) -> Tensor:
-    gram = design.T @ design
-    # The relative term keeps one-hot and repeated columns solvable at any scale.
-    return torch.linalg.solve(gram + (penalty + 1e-12 * gram.diag()).diag(), design.T @ target)
+        mean = "nonlinear" if parts.curved else "polynomial" if parts.polynomial.terms else "linear"
+        words = {
+            mean: self.parents,
+            "thresholds" if isinstance(parts.warp, Thresholds) else "warped": parts.warp != Warp(),
+            "varying scale": parts.heteroscedastic,
+            "Gaussian noise": parts.shape == "gaussian",
+            f"{parts.shape} spline noise": parts.shape != "gaussian",
+            f"{len(parts.gaps) + 1} separate peaks": parts.gaps,
+        }
+        return ", ".join(word for word, applies in words.items() if applies)

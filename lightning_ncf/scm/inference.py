@@ -19,9 +19,11 @@ from lightning_ncf.scm.encoding import (
 )
 from lightning_ncf.scm.variables import UNBOUNDED, Range, Variable
 
-# The outer 5% of rows span 0.25 times what the next 20% do at a uniform edge, and over 1 times
-# in a Gaussian tail.
-_HARD_EDGE_RATIO = 0.45
+_EDGE_ROWS = 150
+# A column with no more values than this is a scale of grades, or a set of codes.
+_FEW_VALUES = 20
+# Past this span a step of 1 is lost in rounding, and every huge float is whole anyway.
+_WIDEST_WHOLE_SPAN = 1e9
 
 
 def infer_variables(
@@ -55,7 +57,7 @@ def _guess_type(column: pd.Series) -> VariableType:
     if isinstance(column.dtype, pd.CategoricalDtype):
         return "ordinal" if column.dtype.ordered else "categorical"
     is_text = pd.to_numeric(column, errors="coerce").isna().to_numpy()
-    if is_text.mean() > 0.5 or (is_text.any() and column[~is_text].nunique() <= 20):
+    if is_text.mean() > 0.5 or (is_text.any() and column[~is_text].nunique() <= _FEW_VALUES):
         return "categorical"
     refuse_cells(
         column,
@@ -63,7 +65,9 @@ def _guess_type(column: pd.Series) -> VariableType:
         "is text in a column of numbers. Correct it, leave the cell empty, or declare the "
         "variable categorical.",
     )
-    return "whole" if not (as_numbers(column) % 1).any() else "continuous"
+    numbers = as_numbers(column)
+    is_whole = not (numbers % 1).any() and np.ptp(numbers) <= _WIDEST_WHOLE_SPAN
+    return "whole" if is_whole else "continuous"
 
 
 def _levelled(
@@ -105,24 +109,23 @@ def _numeric(
     domain = _declared_domain(declared)
     numbers = encode_column(Variable(name=name, type=kind, domain=domain), column).numpy()
     low, high = float(numbers.min()), float(numbers.max())
-    heaped = [(numbers == end).sum() >= max(5, 0.01 * len(numbers)) for end in (low, high)]
+    from_ends = (np.sort(numbers), np.sort(-numbers))
+    heaped = [_is_heaped(ordered) for ordered in from_ends]
+    infers_limits = declared is None or kind == "whole"
     limits, support = list(domain), list(UNBOUNDED)
-    if kind == "positive":
-        limits[0] = low * 1e-6
-    if declared is None or kind == "whole":
-        for side, end in enumerate((low, high)):
-            if math.isfinite(domain[side]):
-                continue
-            if heaped[side]:
-                limits[side] = support[side] = end
-            elif _has_hard_edge(numbers * (1, -1)[side]):
-                support[side] = end
-        if low >= 0 and limits[0] == -math.inf:
-            limits[0] = 0.0 if kind == "whole" else low * 1e-6
+    for side, end in enumerate((low, high)):
+        if heaped[side] and infers_limits and math.isinf(domain[side]):
+            limits[side] = end
+        # An edge that only just falls short of a declared bound is that bound.
+        is_inside = abs(end - domain[side]) > 10 * (high - low) / len(numbers)
+        if is_inside and (heaped[side] or _has_hard_edge(from_ends[side])):
+            support[side] = end
+    if kind == "positive" or (infers_limits and low >= 0 and limits[0] == -math.inf):
+        limits[0] = 0.0 if kind == "whole" else low * 1e-6
     if declared is None and kind == "continuous":
         bounded = support[1] < math.inf or (low <= 0 and support[0] > -math.inf)
         kind = "bounded" if bounded else "positive" if low > 0 else kind
-    skewed = low >= 0 and ((numbers - numbers.mean()) ** 3).mean() > numbers.std() ** 3
+    skewed = low >= 0 and (((numbers - numbers.mean()) / numbers.std()) ** 3).mean() > 1
     return Variable(
         name=name,
         type=kind,
@@ -146,7 +149,18 @@ def _declared_domain(declared: Declaration | None) -> Range:
     )
 
 
-def _has_hard_edge(numbers: np.ndarray) -> bool:
-    """Whether the rows stop abruptly at their lower end, rather than thin out."""
-    end, outer, inner = np.quantile(numbers, [0, 0.05, 0.25])
-    return bool(outer - end < _HARD_EDGE_RATIO * (inner - outer))
+def _is_heaped(ordered: np.ndarray) -> bool:
+    """Whether rows pile up on the first value, beyond what rounding would put there."""
+    counts = np.unique(ordered, return_counts=True)[1]
+    stands_out = len(counts) <= _FEW_VALUES or counts[0] > 2 * counts[1:4].mean()
+    return bool(stands_out and counts[0] >= max(5, 0.01 * len(ordered)))
+
+
+def _has_hard_edge(ordered: np.ndarray) -> bool:
+    """Whether the rows start abruptly, rather than thicken from a tail.
+
+    The outermost rows lie on average half-way along their stretch at an edge, and three quarters
+    of the way in a Gaussian tail. Few rows cannot tell these apart, so they must show more.
+    """
+    outer = ordered[: min(_EDGE_ROWS, len(ordered) // 4)] - ordered[0]
+    return len(outer) >= 15 and bool(outer.mean() <= min(0.59, 0.5 + len(outer) / 800) * outer[-1])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,25 @@ from lightning_ncf.config.base import Section
 from lightning_ncf.config.variables import MechanismConfig
 from lightning_ncf.scm.mechanism import Mechanism
 from lightning_ncf.scm.variables import Values, Variable
+
+_FEWEST_HELD_OUT = 10
+
+
+class Evidence(NamedTuple):
+    """A mechanism's log-likelihood of each training row, and of each held-out row."""
+
+    train: Tensor
+    held_out: Tensor
+
+    def beats(self, simpler: "Evidence", certainty: float = 0.0, parameters: int = 0) -> bool:
+        """Whether it gains more in all than chance and its extra parameters would give, and gains
+        on held-out rows by `certainty` standard errors."""
+        gains = self.held_out - simpler.held_out
+        total = (self.train - simpler.train).sum() + gains.sum()
+        chance = 2 * math.log(len(self.train)) + parameters / 2
+        if len(gains) < _FEWEST_HELD_OUT or not total > chance:
+            return False
+        return bool(gains.sum() > certainty * gains.std() * math.sqrt(len(gains)))
 
 
 class LearnedMechanism(Mechanism):
@@ -21,6 +40,8 @@ class LearnedMechanism(Mechanism):
     """
 
     structure: Any
+    # `initialise` turns this off if it leaves gradient descent nothing to find.
+    needs_descent = True
 
     def __init__(
         self, variable: Variable, parents: Sequence[Variable], config: MechanismConfig
@@ -34,6 +55,9 @@ class LearnedMechanism(Mechanism):
                 nn.Linear(config.hidden, config.hidden),
                 nn.SiLU(),
             )
+            for layer in self.trunk[::2]:
+                # Larger than torch's default, so the untrained network already spans many curves.
+                layer.weight.detach().mul_(2)
 
     def features(self, values: Values) -> Tensor:
         """[..., feature_count]"""
@@ -66,15 +90,8 @@ class LearnedMechanism(Mechanism):
         kind: type[Section] = type(self.structure)
         self.structure = kind.model_validate(state)
 
-    def evidence(self, train: Values, held_out: Values) -> Tensor:
-        """The total log-likelihood of the training rows, and of the held-out rows."""
-        return torch.stack([self.log_prob(rows).sum() for rows in (train, held_out)])
-
-    def earns_its_place(self, richer: Tensor, simpler: Tensor, train: Values) -> bool:
-        """Whether a part helps on held-out rows, and in all gains more than chance would give."""
-        gain = richer - simpler
-        rows = len(train[self.variable.name])
-        return bool(gain[1] > 0 and gain.sum() > 2 * math.log(rows))
+    def evidence(self, train: Values, held_out: Values) -> Evidence:
+        return Evidence(self.log_prob(train), self.log_prob(held_out))
 
 
 def zero_linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:

@@ -7,8 +7,6 @@ import torch
 from torch import Tensor, nn
 from zuko.transforms import MonotonicRQSTransform
 
-from lightning_ncf.scm.variables import Range
-
 # Past the widest bound of naturalness in use (4.9 at ε = 1e-6).
 _BOUND = 6.0
 # Far below zuko's default, since the valley between two peaks is very steep.
@@ -89,21 +87,3 @@ def _quantile_knots(residuals: np.ndarray, bins: int) -> tuple[np.ndarray, np.nd
     below = (residual[2] - residual[0]) / (noise[2] - noise[0]) * (_BOUND + noise[0])
     above = (residual[-1] - residual[-3]) / (noise[-1] - noise[-3]) * (_BOUND - noise[-1])
     return np.r_[residual[0] - below, residual, residual[-1] + above], np.r_[-_BOUND, noise, _BOUND]
-
-
-def find_gaps(residuals: Tensor) -> tuple[Range, ...]:
-    """Stretches between peaks that hold no rows, though the rows around them are dense."""
-    ordered = np.sort(residuals.cpu().numpy())
-    flank = max(10, len(ordered) // 50)
-    # A few strays in a valley must not hide it.
-    step = 1 + len(ordered) // 2000
-    starts = np.arange(flank, len(ordered) - flank - step)
-    low, high = ordered[starts], ordered[starts + step]
-    flanks = np.maximum(low - ordered[starts - flank], ordered[starts + step + flank] - high)
-    empty = ((high - low) / step > 25 * flanks / flank) & (high - low > 0.25 * ordered.std())
-    gaps: list[Range] = []
-    for start, end in zip(low[empty].tolist(), high[empty].tolist(), strict=True):
-        if gaps and start <= gaps[-1][1]:
-            start = gaps.pop()[0]
-        gaps.append((start, end))
-    return tuple(gaps)

@@ -1,39 +1,68 @@
-"""Fixed monotone maps that open a bounded or skewed variable onto the real line."""
+"""Fixed monotone maps that open a bounded, skewed or graded variable onto the real line."""
 
 import math
+from functools import cached_property
 
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
 from lightning_ncf.config.base import Section
-from lightning_ncf.scm.variables import Variable
+from lightning_ncf.scm.variables import UNBOUNDED, Range
 
 
 class Warp(Section):
     """With two walls, the logit. With one, the inverse softplus of (distance / `reach`), which is
-    a logarithm near the wall and a line far from it. With none, the identity."""
+    a logarithm near the wall and a line far from it. With none, the identity.
+
+    Outside `bends` it goes on along its tangent, so a row beyond a wall keeps its own noise.
+    """
 
     low: float | None = None
     high: float | None = None
     reach: float = 1.0
+    bends: Range = UNBOUNDED
 
     def __call__(self, value: Tensor) -> Tensor:
+        if self.bends == UNBOUNDED:
+            return self._bend(value)
+        inside = value.clamp(*self.bends)
+        warped = self._bend(inside)
+        return warped + (value - inside) * self._log_slope(warped).exp()
+
+    def inverse(self, warped: Tensor) -> Tensor:
+        if self.bends == UNBOUNDED:
+            return self._unbend(warped)
+        inside = warped.clamp(*self._warped_bends)
+        return self._unbend(inside) + (warped - inside) * (-self._log_slope(inside)).exp()
+
+    def log_slope(self, warped: Tensor) -> Tensor:
+        """log d(warped)/d(value), given the warped value."""
+        return self._log_slope(warped.clamp(*self._warped_bends))
+
+    @cached_property
+    def _warped_bends(self) -> Range:
+        low, high = (
+            float(self._bend(torch.tensor(end, dtype=torch.float64))) if math.isfinite(end) else end
+            for end in self.bends
+        )
+        return low, high
+
+    def _bend(self, value: Tensor) -> Tensor:
         if self.low is None:
             return value if self.high is None else -_softplus_inverse(self._gap(self.high - value))
         if self.high is None:
             return _softplus_inverse(self._gap(value - self.low))
         return (self._gap(value - self.low) / self._gap(self.high - value)).log()
 
-    def inverse(self, warped: Tensor) -> Tensor:
+    def _unbend(self, warped: Tensor) -> Tensor:
         if self.low is None:
             return warped if self.high is None else self.high - self.reach * _softplus(-warped)
         if self.high is None:
             return self.low + self.reach * _softplus(warped)
         return self.low + (self.high - self.low) * warped.sigmoid()
 
-    def log_slope(self, warped: Tensor) -> Tensor:
-        """log d(warped)/d(value), given the warped value."""
+    def _log_slope(self, warped: Tensor) -> Tensor:
         if self.low is None and self.high is None:
             return torch.zeros_like(warped)
         if self.low is None or self.high is None:
@@ -41,7 +70,32 @@ class Warp(Section):
         return _softplus(warped) + _softplus(-warped) - math.log(self.high - self.low)
 
     def _gap(self, distance: Tensor) -> Tensor:
-        return (distance / self.reach).clamp(min=1e-30)
+        return (distance / self.reach).clamp(min=1e-100)
+
+
+class Thresholds(Section):
+    """The broken line that sends the border between level `first + k` and the next to `cuts[k]`,
+    as in an ordered probit."""
+
+    first: float
+    cuts: tuple[float, ...]
+
+    def __call__(self, value: Tensor) -> Tensor:
+        cuts, place = value.new_tensor(self.cuts), value - self.first - 0.5
+        piece = place.detach().nan_to_num().clamp(0, len(cuts) - 2).long()
+        return cuts[piece] + (place - piece) * cuts.diff()[piece]
+
+    def inverse(self, warped: Tensor) -> Tensor:
+        piece, start, width = self._locate(warped)
+        return (warped - start) / width + piece + (self.first + 0.5)
+
+    def log_slope(self, warped: Tensor) -> Tensor:
+        return self._locate(warped)[2].log()
+
+    def _locate(self, warped: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        cuts = warped.new_tensor(self.cuts)
+        piece = torch.bucketize(warped.detach().contiguous(), cuts[1:-1])
+        return piece, cuts[piece], cuts.diff()[piece]
 
 
 def _softplus(x: Tensor) -> Tensor:
@@ -50,30 +104,3 @@ def _softplus(x: Tensor) -> Tensor:
 
 def _softplus_inverse(x: Tensor) -> Tensor:
     return x + (-torch.expm1(-x)).log()
-
-
-def candidate_warps(variable: Variable, rows: int) -> list[Warp]:
-    """The identity, then the warps that the variable's limits or hard edges suggest."""
-    span = variable.observed[1] - variable.observed[0]
-    low, high = (_wall(variable, side, span, rows) for side in (0, 1))
-    reaches = [span * share for share in (0.03, 0.2, 10)]
-    warps = [Warp()]
-    if low is not None:
-        warps += [Warp(low=low, reach=reach) for reach in reaches]
-    if high is not None:
-        warps += [Warp(high=high, reach=reach) for reach in reaches]
-    if low is not None and high is not None:
-        warps.append(Warp(low=low, high=high, reach=span))
-    return warps
-
-
-def _wall(variable: Variable, side: int, span: float, rows: int) -> float | None:
-    """A point just outside the values, so that one on a limit keeps a finite density."""
-    limit, edge, outward = variable.limits[side], variable.support[side], (-1, 1)[side]
-    if variable.is_stepped:
-        return limit + outward if math.isfinite(limit) else None
-    if math.isfinite(limit):
-        touched = limit == variable.observed[side]
-        room = min(span, abs(variable.observed[side] - limit))
-        return limit + outward * (span * 1e-3 if touched else room * 1e-6)
-    return edge + outward * span * max(1e-3, 3 / rows) if math.isfinite(edge) else None

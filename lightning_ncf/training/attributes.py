@@ -18,7 +18,7 @@ from lightning_ncf.training.plan import Plan
 _PATIENCE = 4
 # An improvement smaller than this, in nats per row, does not keep training going.
 _WORTHWHILE = 2e-4
-_MOST_CLOSED_FORM_ROWS = 200_000
+_MOST_CLOSED_FORM_ROWS, _MOST_CLOSED_FORM_CELLS = 100_000, 10_000_000
 _FEWEST_ROWS = 10
 
 
@@ -40,11 +40,16 @@ class AttributesPlan(Plan):
         return {mechanism.variable.name: mechanism for mechanism in self._active()}
 
     def _active(self) -> list[LearnedMechanism]:
+        mechanisms = self.scm.learned()
+        if not self._stop_early:
+            return mechanisms
+        # Lightning needs something to train, even if every mechanism has a closed form.
+        wanting = [each for each in mechanisms if each.needs_descent] or mechanisms[:1]
         return [
             mechanism
-            for mechanism in self.scm.learned()
-            if not self._stop_early
-            or self._best.get(mechanism.variable.name, {"waited": 0})["waited"] < _PATIENCE
+            for mechanism in wanting
+            if self._best.get(mechanism.variable.name, {"waited": 0})["waited"]
+            < (_PATIENCE if mechanism.needs_descent else 1)
         ]
 
     def prepare(self, train: Rows) -> None:
@@ -94,12 +99,10 @@ class AttributesPlan(Plan):
 
 
 def _usable(mechanism: LearnedMechanism, rows: Rows) -> Values:
-    """Complete rows for a closed-form step, thinned evenly if there are very many."""
+    """Complete rows for a closed-form step: a random part of them, if there are very many."""
     values = mechanism.complete_rows(rows.values)
-    stride = math.ceil(len(rows) / _MOST_CLOSED_FORM_ROWS)
-    if stride <= 1:
+    count, width = len(values[mechanism.variable.name]), mechanism.variable.width
+    most = min(_MOST_CLOSED_FORM_ROWS, _MOST_CLOSED_FORM_CELLS // (width + mechanism.feature_count))
+    if count <= most:
         return values
-    order = torch.randperm(
-        len(values[mechanism.variable.name]), generator=torch.Generator().manual_seed(0)
-    )
-    return take(values, order[:_MOST_CLOSED_FORM_ROWS])
+    return take(values, torch.randperm(count, generator=torch.Generator().manual_seed(0))[:most])
