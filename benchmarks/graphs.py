@@ -6,6 +6,7 @@ Only rows that need backtracking count. Times are processor seconds on one threa
 """
 
 import argparse
+import os
 from collections.abc import Callable
 
 import pandas as pd
@@ -92,6 +93,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=1000)
     parser.add_argument("--reference-rows", type=int, default=30)
     options = parser.parse_args()
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # the profiler is talkative
     torch.set_num_threads(1)
     slsqp(hard_query(SIZES[0], "one", 10)[:1])  # its first call pays for imports
     results = {

@@ -22,10 +22,10 @@ def row_random(rows: int, seed: int) -> RowRandom:
     return RowRandom.of(np.arange(rows), seed)
 
 
-def basins() -> AttributeSCM:
-    """y crosses most levels five or six times as x runs over its natural range."""
+def basins(frequency: float = 3) -> AttributeSCM:
+    """y crosses most levels about 2 · frequency times as x runs over its natural range."""
     x = Variable(name="x")
-    wave = Equation(Variable(name="y"), [x], lambda x: torch.sin(3 * x) + 0.2 * x, 0.1)
+    wave = Equation(Variable(name="y"), [x], lambda x: torch.sin(frequency * x) + 0.2 * x, 0.1)
     return AttributeSCM([Equation(x), wave])
 
 

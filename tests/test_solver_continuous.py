@@ -98,6 +98,7 @@ def test_the_sparse_distance_moves_the_fewest_mechanisms(slopes, target, moves):
     [
         (toy_scm("toy1"), "n2", 500, 4001),
         (basins(), "y", 500, 4001),
+        (basins(frequency=8), "y", 500, 4001),
         (toy_scm("toy4"), "n3", 100, 201),
     ],
 )

@@ -41,6 +41,8 @@ def floor_and_doubt(problem: Problem, reading: Reading) -> tuple[Tensor, Tensor]
             rise = limit.signal.diff(dim=0).abs_()
             stray = _stray(problem, _slack(_bend(limit.signal)), rise)
             doubt.add_(stray, alpha=_LIMIT_DOUBT)
+            # Φ is flat in the tails, so the shifts miss a noise that dips between two samples.
+            floor.sub_(stray, alpha=limit.leverage)
             overshoot = _least_signal(limit).sub_(stray).sub_(limit.edge)
         else:
             overshoot = limit.overshoot()

@@ -1,5 +1,6 @@
 """How far a counterfactual world is from the factual one (Hao et al., 2024, Section 4.3)."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -25,6 +26,8 @@ class Distance:
     cost: Callable[[Tensor], Tensor]
     # Whole regions cost the same, so ties are the rule and a search must be finer to draw them.
     has_plateaus: bool = False
+    # The steepest slope of a cost in its variable's noise, where that is smooth.
+    steepest: float = 0.0
 
     def coordinate(self, variable: Variable, value: Tensor, noise: Tensor) -> Tensor:
         return noise if self.on_noise else value / variable.std
@@ -40,7 +43,7 @@ class Distance:
 
 
 DISTANCES = {
-    "mechanism": Distance(on_noise=True, cost=Tensor.abs),
+    "mechanism": Distance(on_noise=True, cost=Tensor.abs, steepest=1 / math.sqrt(2 * math.pi)),
     "sparse": Distance(True, lambda shift: (shift.abs() > _UNMOVED).to(shift.dtype), True),
     "perception": Distance(on_noise=False, cost=Tensor.abs),
 }

@@ -53,7 +53,11 @@ class Naturalness:
         return score if outside is None else torch.where(outside > 0, -math.inf, score)
 
     def holds(self, conditional: Conditional, value: Tensor) -> Tensor:
-        return self.log_score(conditional, value) > math.log(self.eps)
+        if isinstance(conditional, Nominal) or not self.limits_noise:
+            return self.log_score(conditional, value) > math.log(self.eps)
+        inside = conditional.noise_near(value).abs() < self.bound
+        outside = _support_excess(conditional, value)
+        return inside if outside is None else inside & (outside <= 0)
 
     def excess(self, conditional: Conditional, value: Tensor) -> Tensor | None:
         """How far a value is from natural, for every reason other than the bound on its noise.

@@ -1,4 +1,4 @@
-"""Scans through the best point: they find what a descent cannot see, and the ties to draw from."""
+"""Scans through the best point: they find the steps and plateaus that a descent cannot see."""
 
 import torch
 from torch import Tensor
@@ -12,9 +12,7 @@ _ROUNDS_WITH_STEPS = 4
 
 
 def polish(problem: Problem, found: Candidates) -> None:
-    """Scan each row's most moved sliders, unless there are many and all is smooth."""
-    if len(problem.sliders) > _SCANNED and problem.is_smooth:
-        return
+    """Scan each row's most moved sliders."""
     improving = torch.ones_like(problem.rows, dtype=torch.bool)
     for _ in range(_ROUNDS_WITH_STEPS if problem.has_cells else 1):
         before = found.score.clone()

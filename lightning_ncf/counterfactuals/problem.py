@@ -50,6 +50,8 @@ class Limit(NamedTuple):
     signal: Tensor
     edge: float
     two_sided: bool
+    # The most that the distance changes per unit of the signal.
+    leverage: float = 0.0
 
     def overshoot(self) -> Tensor:
         return (self.signal.abs() if self.two_sided else self.signal) - self.edge
@@ -159,7 +161,8 @@ class Problem:
                 terms.append(Term(self.weights[name], shift, measure.cost(shift)))
                 distance.add_(terms[-1].cost, alpha=self.weights[name])
             if node.noise is not None:
-                limits.append(Limit(node.noise, self.bound, two_sided=True))
+                leverage = self.weights[name] * measure.steepest
+                limits.append(Limit(node.noise, self.bound, two_sided=True, leverage=leverage))
             if node.excess is not None:
                 limits.append(Limit(node.excess, -MARGIN, two_sided=False))
         return Reading(values, nodes, terms, limits, distance)

@@ -14,7 +14,7 @@ from lightning_ncf.scm.randomness import RowRandom
 from lightning_ncf.scm.variables import Values
 
 # Rows per pass through the mechanisms: their hidden layers then fit the processor's cache.
-_BLOCK = 2048
+_BLOCK = 1536
 
 
 class Status(enum.IntEnum):

@@ -12,11 +12,11 @@ from lightning_ncf.counterfactuals.problem import Problem, along
 
 # Intervals in the first grid, and in each closer look.
 _FIRST, _FIRST_ON_PLATEAUS = 32, 192
-_CLOSER, _MOST_LOOKS = 6, 7
+_CLOSER, _MOST_LOOKS = 4, 8
 # Intervals kept per row after each look. This bounds the work however many basins there are.
-_MOST_KEPT = 8
+_MOST_KEPT = 32
 # Once an interval's doubt is below this, its best point is an end or a crossing.
-_PLAIN = 1e-4
+_PLAIN = 2e-4
 # Points per reading: their tensors then fit the processor's cache.
 _BLOCK = 40_000
 

@@ -14,7 +14,7 @@ _SHORT_REACH, _MIDDLE_REACH = 0.5, 1.2
 # Scattered points that are read for each one that is descended from.
 _SCATTERED = 32
 # These bound the descents and scans per row.
-_SINGLE_MOVES = 3
+_SINGLES = 3
 _SWITCHINGS_PER_ROUND = 3
 _RETRIES = (4, 16)
 
@@ -33,7 +33,8 @@ def search(problem: Problem) -> Tensor:
         _retry_unsolved(problem, found)
         # A descent's reach only shrinks, so a second one often gets further.
         descend(problem, found, problem.rows, found.best()[:, None], [_MIDDLE_REACH])
-        polish(problem, found)
+        if not problem.is_smooth:
+            polish(problem, found)
     return found.best()
 
 
@@ -45,10 +46,8 @@ def _move_sliders(problem: Problem, found: Candidates, rows: Tensor, points: Ten
     rows, start = rows.repeat(points.shape[1]), points.flatten(1)
     if len(problem.sliders) == 1:
         scan(problem, found, rows, start, 0)
-        return
-    if len(problem.sliders) == 2:
-        _scan_edges(problem, found, rows, start)
-    _descend_from_around(problem, found, rows, start)
+    else:
+        _descend_from_around(problem, found, rows, start)
 
 
 def _scan_edges(problem: Problem, found: Candidates, rows: Tensor, start: Tensor) -> None:
@@ -60,15 +59,15 @@ def _scan_edges(problem: Problem, found: Candidates, rows: Tensor, start: Tensor
 
 
 def _descend_from_around(problem: Problem, found: Candidates, rows: Tensor, start: Tensor) -> None:
-    singles = starts.single_moves(problem, start)
     scattered = starts.scattered(problem, start, 0, _SCATTERED)
-    points = [
-        start[:, None],
-        start[:, None],
-        starts.most_promising(problem, found, rows, singles, _SINGLE_MOVES),
-        starts.most_promising(problem, found, rows, scattered, 1),
-    ]
-    reaches = [2 * problem.bound, _SHORT_REACH, *[_SHORT_REACH] * _SINGLE_MOVES, _MIDDLE_REACH]
+    points = [start[:, None], starts.most_promising(problem, found, rows, scattered, 1)]
+    reaches = [_SHORT_REACH, _MIDDLE_REACH]
+    if len(problem.sliders) == 2:
+        _scan_edges(problem, found, rows, start)
+    else:
+        singles = starts.single_moves(problem, start)
+        points += [start[:, None], starts.most_promising(problem, found, rows, singles, _SINGLES)]
+        reaches += [2 * problem.bound, *[_SHORT_REACH] * _SINGLES]
     descend(problem, found, rows, torch.cat(points, dim=1), reaches)
 
 
