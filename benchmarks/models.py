@@ -41,7 +41,7 @@ def random_scm(nodes: int, seed: int) -> AttributeSCM:
             equations.append(Equation(variable))
         else:
             recent = np.arange(max(0, i - 8), i)
-            chosen = rng.choice(recent, min(len(recent), rng.integers(1, 4)), replace=False)
+            chosen = rng.choice(recent, min(len(recent), int(rng.integers(1, 4))), replace=False)
             equations.append(_random_equation(variable, [variables[j] for j in chosen], values))
         noise = row_random(2000, seed).normal(variable.name)
         values[variable.name] = equations[-1](values).value(noise)
@@ -49,9 +49,10 @@ def random_scm(nodes: int, seed: int) -> AttributeSCM:
 
 
 def _random_equation(variable: Variable, parents: list[Variable], values: Values) -> Equation:
-    network = nn.Sequential(nn.Linear(len(parents), 16), nn.Tanh(), nn.Linear(16, 2))
+    first = nn.Linear(len(parents), 16)
+    network = nn.Sequential(first, nn.Tanh(), nn.Linear(16, 2))
     network.double().requires_grad_(False)
-    network[0].weight.mul_(1.5)
+    first.weight.mul_(1.5)
 
     def outputs(*causes: torch.Tensor) -> torch.Tensor:
         return network(torch.stack(torch.broadcast_tensors(*causes), dim=-1))

@@ -31,7 +31,7 @@ def _evaluate(
 ) -> tuple[torch.Tensor, torch.Tensor, Values]:
     """The held variables' noise, the mechanism distance and the values at [free, ..., rows]."""
     weights = query.distance.weights(query.scm.graph, query.nodes)
-    values, held_noise, distance = dict(query.held), [], 0
+    values, held_noise, distance = dict(query.held), [], point.new_zeros(())
     for name in query.nodes:
         conditional = query.scm[name](values)
         if name in free:
