@@ -15,47 +15,21 @@ from collections.abc import Callable
 
 import torch
 
-from lightning_ncf.config.images import ImageModelConfig, LevelConfig, PredictorConfig
+from lightning_ncf.config.images import ImageModelConfig, PredictorConfig
+from lightning_ncf.config.loading import load_config
 from lightning_ncf.scm.images.mechanism import ImageMechanism
 from lightning_ncf.scm.images.predictor import Predictor
 from lightning_ncf.scm.randomness import RowRandom
+from lightning_ncf.training.trainers import has_bfloat16
 
 SHAPE, LAYOUT, CONTEXT_SIZE = (1, 28, 28), (0, 0, 10), 12
 ROUNDS = 5
 # Compiled code draws other latents from the same seed.
 LOSS_TOLERANCE = 0.1
 
-_PAPER = {"pad_multiple": 32, "conditioning": "concatenate", "latents": "exogenous"}
-PAPER_CONFIGS = {
-    "hvae": _PAPER
-    | {
-        "levels": [
-            LevelConfig(width=width, encoder_blocks=4, latent_blocks=4)
-            for width in (16, 32, 64, 128, 256)
-        ],
-        "patch": 1,
-        "kernels": (1, 3, 3, 1),
-        "bottleneck": 0.25,
-        "activation": "gelu",
-        "resampling": "pool",
-    },
-    "vae": _PAPER
-    | {
-        "levels": [*[LevelConfig(width=32)] * 3, LevelConfig(width=128, latent_blocks=1)],
-        "patch": 2,
-        "kernels": (1, 1),
-        "bottleneck": 0.5,
-        "activation": "relu",
-    },
-}
+PAPER_PRESETS = {"hvae": "morphomnist-hscm-paper", "vae": "morphomnist-vscm-paper"}
 
 Task = Callable[[], object]
-
-
-def has_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
 def build(
@@ -131,7 +105,7 @@ def main() -> None:
     parser.add_argument("--batch-size", type=int, default=32)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--compile", action="store_true", help="also time torch.compile (slow)")
-    parser.add_argument("--kind", choices=PAPER_CONFIGS, help="time only this kind of model")
+    parser.add_argument("--kind", choices=PAPER_PRESETS, help="time only this kind of model")
     arguments = parser.parse_args()
     device, rows = arguments.device, arguments.batch_size
     if device.type == "cuda" and not torch.cuda.is_available():
@@ -139,15 +113,15 @@ def main() -> None:
     torch.set_num_threads(arguments.threads)
 
     paths = {"float32": (False, False)}
-    if has_bfloat16(device):
+    if has_bfloat16(device.type):
         paths["bfloat16"] = (True, False)
     if arguments.compile:
-        paths["compiled"] = (has_bfloat16(device), True)
+        paths["compiled"] = (has_bfloat16(device.type), True)
     hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
     print(f"{hardware}, {arguments.threads} thread(s), batch {rows}, torch {torch.__version__}\n")
     print("| Images per second | Paper | Default | Ratio |\n|---|---|---|---|")
-    for kind in [arguments.kind] if arguments.kind else PAPER_CONFIGS:
-        paper = ImageModelConfig(kind=kind, **PAPER_CONFIGS[kind])
+    for kind in [arguments.kind] if arguments.kind else PAPER_PRESETS:
+        paper = load_config(PAPER_PRESETS[kind]).image
         default = ImageModelConfig(kind=kind)
         for name, path in paths.items():
             steps = (training_step(config, rows, device, *path) for config in (paper, default))

@@ -82,7 +82,7 @@ class Evaluation(pl.Callback):
             frames = [frame for part in gathered for frame in part]
         if not frames:
             raise InputError("No test row has a value for every variable.")
-        self.results = _collect(frames)
+        self.results = _collect(frames, self._evaluate)
         log_results(trainer, self.results, "test")
 
     def on_train_batch_end(
@@ -98,10 +98,11 @@ class Evaluation(pl.Callback):
             return
         rows = self._watch.complete()[:_ROWS_DURING_TRAINING].to(pl_module.device)
         self.model.to(pl_module.device)
-        log_results(trainer, _collect([self._evaluator(rows)(rows)]), "validation")
+        evaluate = self._evaluator(rows)
+        log_results(trainer, _collect([evaluate(rows)], evaluate), "validation")
 
 
-def _collect(frames: list[pd.DataFrame]) -> Results:
+def _collect(frames: list[pd.DataFrame], evaluator: Evaluator) -> Results:
     keys = [*QUERY_KEYS, "method"]
     rows = pd.concat(frames, ignore_index=True).drop_duplicates([*keys, "index"])
     # Queries stay in the order they were asked, whatever the batches and ranks.
@@ -110,7 +111,8 @@ def _collect(frames: list[pd.DataFrame]) -> Results:
         rows.sort_values(["query", "method", "index"]).drop(columns="query").reset_index(drop=True)
     )
     images = rows.pop("image").dropna().to_dict()
-    return Results(rows.drop(columns="features", errors="ignore"), summarise(rows), images)
+    metrics = summarise(rows, evaluator.changes())
+    return Results(rows.drop(columns="features", errors="ignore"), metrics, images)
 
 
 class Effectiveness(Evaluation):

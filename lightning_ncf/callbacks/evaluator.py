@@ -17,6 +17,7 @@ from lightning_ncf.counterfactuals.naturalness import Naturalness
 from lightning_ncf.counterfactuals.query import Query, Solution, Status
 from lightning_ncf.data_modules.rows import Rows
 from lightning_ncf.metrics.judges import Judge, Outcome
+from lightning_ncf.metrics.summary import change_name
 from lightning_ncf.metrics.targets import draw_targets
 from lightning_ncf.scm.attributes import take
 from lightning_ncf.scm.deep import DeepSCM
@@ -72,7 +73,7 @@ class Evaluator:
             images = self._judge(lines, batch)
         return pd.concat([self._frame(*pair) for pair in zip(lines, images, strict=True)])
 
-    def _changes(self) -> Sequence[tuple[str, ...]]:
+    def changes(self) -> Sequence[tuple[str, ...]]:
         """By default each variable that has both causes and effects, then any other cause."""
         graph = self._model.graph
         causes = [name for name in self._model.variables if graph.descendants(name)]
@@ -82,7 +83,7 @@ class Evaluator:
     def _solve(self, factual: Outcome) -> Iterator[_Line]:
         scm, settings = self._model.scm, self._settings
         noise = scm.abduct(factual.values, factual.random)
-        for names, targets in product(self._changes(), settings.targets):
+        for names, targets in product(self.changes(), settings.targets):
             random = factual.random.fork("targets")
             held = {
                 n: draw_targets(
@@ -100,7 +101,12 @@ class Evaluator:
                     scm, factual.values, noise, held, factual.random, naturalness, distance
                 )
                 solution = solve(query, method, settings)  # type: ignore[arg-type]
-                keys = {"change": "+".join(names), "targets": targets, "eps": eps, "method": method}
+                keys = {
+                    "change": change_name(names),
+                    "targets": targets,
+                    "eps": eps,
+                    "method": method,
+                }
                 outcome = replace(factual, values=solution.values, held=names, images=None)
                 line = _Line(keys, outcome, solution, like=first)
                 first = first or line

@@ -16,3 +16,4 @@ variables:
 evaluation:
   change: [intensity]
   eps: 1.0e-3
+  batch_size: 2000

@@ -34,9 +34,11 @@ class Results:
         return self.rows[chosen].reset_index(names="line").set_index("index")
 
     def examples(self, query: dict[str, Any]) -> list[int]:
-        """The first few rows of each status that have images. They are not picked for quality."""
+        """The first few rows of each status, with images if there are any."""
         factual = self.lines(query, "factual")
-        status = self.lines(query, "natural")["status"][factual["line"].isin(list(self.images))]
+        status = self.lines(query, "natural")["status"]
+        if self.images:
+            status = status[factual["line"].isin(list(self.images))]
         chosen = [
             i for name, most in _EXAMPLES.items() for i in status.index[status == name][:most]
         ]

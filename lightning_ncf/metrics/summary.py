@@ -1,6 +1,7 @@
 """From the result table to the figures in metrics.json."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,29 +11,32 @@ from lightning_ncf.metrics.realism import realism
 
 QUERY_KEYS = ["change", "targets", "eps"]
 STATUSES = ("direct", "backtracked", "infeasible")
+_METHODS = ("do", "natural", "backtracking")
 _FEWEST_FOR_REALISM = 50
 
 
-def summarise(rows: pd.DataFrame) -> dict[str, Any]:
+def summarise(rows: pd.DataFrame, changes: Sequence[tuple[str, ...]]) -> dict[str, Any]:
+    variables = {change_name(names): list(names) for names in changes}
     factual = rows[rows["method"] == "factual"]
     queries = rows[rows["method"] != "factual"].groupby(QUERY_KEYS, sort=False)
     return {
         "real": _errors(factual),
         "queries": [
-            dict(zip(QUERY_KEYS, key, strict=True)) | _summarise_query(lines, factual)
+            dict(zip(QUERY_KEYS, key, strict=True))
+            | {"variables": variables[str(key[0])]}
+            | _summarise_query(lines, factual)
             for key, lines in queries
         ],
     }
 
 
 def _summarise_query(lines: pd.DataFrame, factual: pd.DataFrame) -> dict[str, Any]:
-    methods = {
-        str(name): each.set_index("index") for name, each in lines.groupby("method", sort=False)
-    }
+    groups = dict(list(lines.set_index("index").groupby("method")))
+    methods = {name: groups[name] for name in _METHODS if name in groups}
     status = methods["natural"]["status"]
     answered = status != "infeasible"
     needed = methods["do"]["status"] == "unnatural"
-    attempts = methods.pop("attempt", methods["natural"].iloc[:0])
+    attempts = groups.get("attempt", methods["natural"].iloc[:0])
     # Every method is scored on the same rows. The last three subsets are the paper's Table 6.
     subsets = {
         "answered": answered,
@@ -94,6 +98,10 @@ def scalars(metrics: dict[str, Any]) -> dict[str, float]:
         for method, distance in query.get("realism", {}).items():
             flat[f"{prefix}/answered/{method}/realism"] = distance["mean"]
     return flat
+
+
+def change_name(names: Sequence[str]) -> str:
+    return "+".join(names)
 
 
 def query_name(query: dict[str, Any]) -> str:

@@ -8,7 +8,9 @@ METHOD_NAMES = {"do": "do()", "natural": "natural", "backtracking": "backtrackin
 
 
 def query_title(query: dict[str, Any]) -> str:
-    return f"change({query['change'].replace('+', ', ')}), {query['targets']} targets, ε = {query['eps']:g}"
+    return (
+        f"change({', '.join(query['variables'])}), {query['targets']} targets, ε = {query['eps']:g}"
+    )
 
 
 def findings(check: list[dict[str, Any]]) -> list[str]:

@@ -10,6 +10,7 @@ from typing import Any
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.callbacks import TQDMProgressBar, WeightAveraging
+from pytorch_lightning.callbacks.progress.tqdm_progress import Tqdm
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins import TorchCheckpointIO
 from pytorch_lightning.utilities.warnings import PossibleUserWarning
@@ -172,17 +173,19 @@ class _ResumePoint(pl.Callback):
 
 class _TitledBar(TQDMProgressBar):
     def __init__(self, title: str) -> None:
-        super().__init__(refresh_rate=20)
+        super().__init__(refresh_rate=1 if title == "evaluation" else 20)
         self._title = title
 
     def on_train_epoch_start(self, trainer: pl.Trainer, *args: Any) -> None:
         super().on_train_epoch_start(trainer, *args)
         self.train_progress_bar.set_description(self._title)
 
+    def on_test_batch_start(self, *args: Any, **options: Any) -> None:
+        super().on_test_batch_start(*args, **options)
+        self.test_progress_bar.set_description(self._title)
+
     def init_validation_tqdm(self) -> Any:
-        bar = super().init_validation_tqdm()
-        bar.close()
-        return bar
+        return Tqdm(disable=True)
 
     def get_metrics(self, *args: Any) -> dict[str, Any]:
         shown = super().get_metrics(*args)

@@ -1,0 +1,153 @@
+import json
+import logging
+import shutil
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+import torch
+
+import lightning_ncf as ncf
+from lightning_ncf.cli import main
+from lightning_ncf.errors import TrainingDivergedError
+from lightning_ncf.scm.flow import Flow
+from lightning_ncf.training.images import ImagePlan
+
+QUIET = ["wandb.mode=disabled", "trainer.progress=false"]
+
+
+def short(digits, *more):
+    steps = ["trainer.max_steps=12", "trainer.checkpoint_every=4", "stages.fine_tuning.steps=1"]
+    return [f"data.root={digits}", "evaluation.max_rows=13", *steps, *QUIET, *more]
+
+
+def tensors(model):
+    return {name: value for name, value in model.state_dict().items() if torch.is_tensor(value)}
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_run_has_its_files_and_is_never_overwritten(digit_run, digits, capsys):
+    for name in ("config.yaml", "model.ckpt", "evaluation/rows.parquet", "evaluation/report.html"):
+        assert (digit_run / name).is_file()
+    before = contents(digit_run)
+    command = ["train", "morphomnist-vscm", "--out", str(digit_run), f"data.root={digits}"]
+    assert main([*command, "trainer.max_steps=200"]) == 0
+    assert "already finished" in capsys.readouterr().out
+    assert main([*command, "trainer.max_steps=200", "seed=1"]) == 1
+    assert "seed was 0 and is now 1" in capsys.readouterr().err
+    assert main(["evaluate", str(digit_run), "--out", str(digit_run / "evaluation")]) == 1
+    assert contents(digit_run) == before
+
+
+def test_a_folder_of_other_files_is_refused(tmp_path):
+    (tmp_path / "thesis.tex").write_text("mine")
+    with pytest.raises(ncf.InputError, match="is not a run"):
+        ncf.train("toy1", tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
+
+
+def test_a_truncated_test_file_is_refused_before_training(digits, tmp_path, capsys):
+    data = shutil.copytree(digits, tmp_path / "data")
+    images = data / "t10k-images-idx3-ubyte.gz"
+    images.write_bytes(images.read_bytes()[:500])
+    assert (
+        main(["train", "morphomnist-hscm", "--out", str(tmp_path / "run"), f"data.root={data}"])
+        == 1
+    )
+    assert images.name in capsys.readouterr().err and not (tmp_path / "run").exists()
+
+
+def test_resumed_and_separate_stages_match_an_unbroken_run(digits, tmp_path, monkeypatch, caplog):
+    whole = ncf.train("morphomnist-vscm", tmp_path / "whole", short(digits))
+    run, step = tmp_path / "broken", ImagePlan.training_step
+    assert ncf.train("morphomnist-vscm", run, short(digits), stages=["judge"]) is None
+
+    def failing(plan, *arguments):
+        if plan.global_step == 10:
+            raise MemoryError
+        return step(plan, *arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        patch.setattr(ImagePlan, "training_step", failing)
+        ncf.train("morphomnist-vscm", run, short(digits))
+    with caplog.at_level(logging.INFO, "lightning_ncf"):
+        resumed = ncf.train("morphomnist-vscm", run, short(digits))
+    assert "Resuming from step 8 of stage image" in caplog.text
+    torch.testing.assert_close(tensors(resumed), tensors(whole), rtol=0, atol=0)
+
+
+def test_one_bad_step_is_skipped_and_said(digits, tmp_path, monkeypatch, caplog):
+    step = ImagePlan.training_step
+    monkeypatch.setattr(
+        ImagePlan,
+        "training_step",
+        lambda plan, *rest: step(plan, *rest) * (torch.nan if plan.global_step == 5 else 1),
+    )
+    model = ncf.train("morphomnist-vscm", tmp_path / "run", short(digits))
+    assert "Skipped step 5 of 'image'" in caplog.text
+    assert all(value.isfinite().all() for value in model.image.mechanism.parameters())
+
+
+def test_divergence_names_the_node_and_keeps_the_last_good_checkpoint(tmp_path, monkeypatch):
+    loss, calls = Flow.loss, []
+
+    def poisoned(flow, values):
+        calls.append(flow.variable.name)
+        return loss(flow, values) * (
+            torch.nan if calls[-1] == "n3" and calls.count("n3") > 11 else 1
+        )
+
+    monkeypatch.setattr(Flow, "loss", poisoned)
+    with pytest.raises(TrainingDivergedError, match="'n3'"):
+        ncf.train("toy1", tmp_path, [*QUIET, "trainer.max_steps=99", "trainer.checkpoint_every=5"])
+    kept = torch.load(tmp_path / "checkpoints" / "attributes-resume.ckpt")
+    assert kept["global_step"] == 10
+    assert all(v.isfinite().all() for v in kept["state_dict"].values() if torch.is_tensor(v))
+
+
+def test_two_processes_train_and_evaluate_like_one(digits, tmp_path):
+    run = tmp_path / "run"
+    settings = short(digits, "trainer.devices=2", "trainer.accelerator=cpu", "wandb.mode=offline")
+    command = [sys.executable, "-m", "lightning_ncf.cli", "train", "morphomnist-hscm"]
+    done = subprocess.run(
+        [*command, "--out", str(run), *settings], capture_output=True, timeout=400
+    )
+    assert done.returncode == 0, done.stderr.decode()
+    assert len(list((run / "wandb").glob("offline-run-*"))) == 1
+    alone = ncf.evaluate(run, overrides=QUIET)
+    together = pd.read_parquet(run / "evaluation" / "rows.parquet")
+    assert together["index"].nunique() == 13
+    pd.testing.assert_frame_equal(together, alone.rows, atol=0.05, check_dtype=False)
+
+
+def test_the_offline_wandb_run_holds_the_evaluation(digit_run):
+    (run,) = (digit_run / "wandb").glob("offline-run-*")
+    command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json"]
+    records = subprocess.run(
+        [*command, str(run)], capture_output=True, text=True, check=True
+    ).stdout
+    summary = subprocess.run([*command, "--summary", str(run)], capture_output=True, check=True)
+    logged = json.loads(summary.stdout)["summary"]
+    query = json.loads((digit_run / "evaluation" / "metrics.json").read_text())["queries"][0]
+    name = "intensity,uniform,eps=0.001"
+    error = query["errors"]["backtracked"]["natural"]["predictor/thickness"]["mean"]
+    assert logged[f"test/{name}/backtracked/natural/predictor/thickness"] == pytest.approx(error)
+    assert logged[f"test/{name}/rows/direct"] == query["counts"]["direct"]
+    assert f"validation/{name}/coverage" in logged and "image/validation_loss" in logged
+    media = {path.name.split("_")[0] for path in (run / "files" / "media").rglob("*.*")}
+    assert {"rows", "split", "images"} <= media
+    assert str(digit_run.parent.parent) not in records
+
+
+def test_online_without_a_key_is_refused_before_training(tmp_path, monkeypatch):
+    import wandb
+
+    monkeypatch.setattr(wandb, "login", lambda **_: False)
+    monkeypatch.setattr(wandb, "init", lambda **_: pytest.fail("W&B was started"))
+    with pytest.raises(ncf.InputError, match="no API key"):
+        ncf.train("toy2", tmp_path, ["wandb.mode=online"])
+    assert not list(tmp_path.rglob("*.ckpt"))
