@@ -21,6 +21,7 @@ QUERIES = [
     "evaluation.change=[thickness, intensity, digit]",
     "evaluation.eps=[1e-4, 1e-3, 1e-2]",
     "evaluation.targets=[uniform, distant]",
+    "evaluation.costly_rows=1000",
 ]
 PARENTS = ("thickness", "intensity", "digit")
 # The paper's natural errors of (thickness, intensity), by (model, change, ε).
@@ -41,12 +42,31 @@ def show(title: str, lines: list[dict] | pd.DataFrame) -> None:
     print(f"\n{title}\n{pd.DataFrame(lines).to_string(index=False)}")
 
 
-def report(model: str, metrics: dict) -> None:
-    uniform = [query for query in metrics["queries"] if query["targets"] == "uniform"]
+def other_judges(queries: list[dict]) -> list[dict]:
+    lines = []
+    for query in queries:
+        for method, errors in query["errors"]["answered"].items():
+            pixels = {n: round(e["mean"], 2) for n, e in errors.items() if n.endswith("/image")}
+            names = {"change": query["change"], "method": method}
+            realism = {"realism": round(query["realism"][method]["mean"], 2)}
+            lines.append(names | {"measured": read(errors, "measured")} | pixels | realism)
+    return lines
+
+
+def report_default(model: str, metrics: dict) -> None:
+    real = metrics["real"]
     print(f"\n=== {model}: errors of thickness / intensity / digit ===")
-    print(
-        f"real images: judge {read(metrics['real'])}, measured {read(metrics['real'], 'measured')}"
-    )
+    print(f"real images: judge {read(real)}, measured {read(real, 'measured')}")
+    for name in sorted(name for name in real if name.startswith("composition/")):
+        print(f"{name}: {real[name]['mean']:.2f}")
+    judges = [f"{judge}/{name}" for judge in ("predictor", "measured") for name in PARENTS[:2]]
+    split = split_table(metrics)[["subset", "rows", "method", *judges]]
+    show("Table 6, change(intensity), ε = 1e-3", split.round(3))
+    show("Other judges, all rows", other_judges(metrics["queries"]))
+
+
+def report(metrics: dict, model: str) -> None:
+    uniform = [query for query in metrics["queries"] if query["targets"] == "uniform"]
     show(
         "Table 2, uniform targets",
         [
@@ -63,22 +83,7 @@ def report(model: str, metrics: dict) -> None:
         ],
     )
     usual = [query for query in uniform if query["eps"] == 1e-3]
-    split = split_table({"queries": [query for query in usual if query["change"] == "intensity"]})
-    columns = ["subset", "rows", "method", *(f"predictor/{name}" for name in PARENTS)]
-    show("Table 6, change(intensity), ε = 1e-3", split[columns].round(3))
-    lines = []
-    for query in usual:
-        for method, errors in query["errors"]["answered"].items():
-            pixels = {
-                name: round(e["mean"], 2) for name, e in errors.items() if name.endswith("/image")
-            }
-            realism = round(query["realism"][method]["mean"], 2)
-            lines.append(
-                {"change": query["change"], "method": method, "measured": read(errors, "measured")}
-                | pixels
-                | {"realism": realism}
-            )
-    show("Other judges, ε = 1e-3", lines)
+    show("Other judges, ε = 1e-3, the first 1,000 rows", other_judges(usual))
     show(
         "do() on all rows with the targets of Melistas et al.",
         [
@@ -87,9 +92,6 @@ def report(model: str, metrics: dict) -> None:
             if query["targets"] == "distant" and query["eps"] == 1e-3
         ],
     )
-    for name, error in sorted(metrics["real"].items()):
-        if name.startswith("composition/"):
-            print(f"{name}: {error['mean']:.2f}")
 
 
 def draw_figure_3(run: Path, data: Path, path: Path, columns: int = 10) -> None:
@@ -132,8 +134,9 @@ def main() -> None:
     ]
     for model in options.models:
         run = options.out / model
-        ncf.train(f"morphomnist-{model}", run, [*data, *QUERIES])
-        report(model, json.loads((run / "evaluation" / "metrics.json").read_text()))
+        ncf.train(f"morphomnist-{model}", run, [*data, "evaluation.costly_rows=10000"])
+        report_default(model, json.loads((run / "evaluation" / "metrics.json").read_text()))
+        report(ncf.evaluate(run, overrides=QUERIES).metrics, model)
         draw_figure_3(run, options.data, options.out / f"figure3-{model}.png")
 
 

@@ -110,9 +110,8 @@ def main() -> None:
     table["ratio"] = table["natural"] / table["paper"]
     table["worst seed"] = groups["natural"].max() / table["paper"]
     print(table.round(4).to_string())
-    print(
-        f"\nOf the paper's error: median {table['ratio'].median():.3f}, most {table['ratio'].max():.3f}"
-    )
+    ratio = table["ratio"]
+    print(f"\nOf the paper's error: median {ratio.median():.3f}, most {ratio.max():.3f}")
     table.to_csv(options.out / "table1.csv")
     draw_figure_1(options.out / f"toy1-seed{options.seeds[0]}", options.out / "figure1.png")
 

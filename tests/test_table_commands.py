@@ -83,7 +83,8 @@ def test_an_unseen_category_names_its_file_row_and_column(run, tmp_path, capsys)
 def test_a_query_imports_no_lightning(run, tmp_path):
     plants().head(2).to_csv(tmp_path / "rows.csv", index=False)
     arguments = ["query", str(run), "--rows", "rows.csv", "--change", "height=30", "--out", "out"]
-    code = f"import sys\nfrom lightning_ncf.cli import main\nsys.exit(main({arguments}) or 'pytorch_lightning' in sys.modules)"
+    code = "import sys\nfrom lightning_ncf.cli import main\n"
+    code += f"sys.exit(main({arguments}) or 'pytorch_lightning' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == 0
 
 

@@ -152,7 +152,8 @@ class Answer:
     def headline(self) -> str:
         counts = ", ".join(f"{n:,} {status}" for status, n in self.status.value_counts().items())
         changed, settings = ", ".join(self.targets.columns), self.settings
-        return f"Answer to change({changed}), {settings.method}, ε = {settings.eps:g}: {counts or 'no rows'}"
+        asked = f"change({changed}), {settings.method}, ε = {settings.eps:g}"
+        return f"Answer to {asked}: {counts or 'no rows'}"
 
     def _shown(self) -> pd.DataFrame:
         frame = self.to_frame()

@@ -87,8 +87,8 @@ def _free_folder(parent: Path) -> Path:
 def _check_same_split(model: Model, source: Source) -> None:
     if fingerprint(Rows.of(model.variables, *source.training()[0])) != model.fitted_on:
         raise InputError(
-            f"{model.config.data.table} is not the table that the model was trained on, so its test "
-            "rows cannot be told from the training rows. Name held-out rows with data.test_table."
+            f"{model.config.data.table} is not the table that the model was trained on, so its "
+            "test rows cannot be told from the training rows. Name others with data.test_table."
         )
 
 

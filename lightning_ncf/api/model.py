@@ -64,7 +64,7 @@ class Model(DeepSCM):
         return decode(self.variables, self.scm.sample(RowRandom.of(torch.arange(count), seed)))
 
     def check(self, rows: pd.DataFrame, seed: int = 0) -> pd.DataFrame:
-        """Likelihood, calibration and signs of a missing edge, on rows that it was not fitted on."""
+        """Likelihood, calibration and signs of a missing edge, on rows it was not fitted on."""
         complete = Rows.of(self.variables, rows).complete().to(self.device)
         if not len(complete):
             raise InputError("The check needs rows with no empty cell, and there are none.")

@@ -60,7 +60,7 @@ def train(
         log.info("%s", describe_data(model, train_rows, validation))
 
     with tracking(settings, run.path, "train") as logger:
-        trained = []
+        trained: list[str] = []
         for stage in stage_names(model):
             if stage in pending:
                 _train(model, stage, train_rows, validation, run, logger, trained)

@@ -67,7 +67,7 @@ def _parser() -> argparse.ArgumentParser:
         "--change",
         action="append",
         required=True,
-        help="NAME=VALUE, NAME+=AMOUNT, NAME-=AMOUNT, NAME*=FACTOR or NAME=@COLUMN; may be repeated",
+        help="NAME=VALUE, NAME+=AMOUNT, NAME-=AMOUNT, NAME*=FACTOR or NAME=@COLUMN; repeatable",
     )
     query.add_argument("--out", type=Path, required=True, help="the folder for answers.csv")
 

@@ -71,7 +71,7 @@ def differences(old: Any, new: Any, key: str = "") -> dict[str, tuple[Any, Any]]
     """The dotted keys at which two dumped configs differ."""
     if not (isinstance(old, dict) and isinstance(new, dict)):
         return {} if old == new else {key.removeprefix("."): (old, new)}
-    found = {}
+    found: dict[str, tuple[Any, Any]] = {}
     for name in old | new:
         found |= differences(old.get(name), new.get(name), f"{key}.{name}")
     return found

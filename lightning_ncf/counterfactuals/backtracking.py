@@ -64,7 +64,8 @@ class _Energy:
 
     def realise(self, noise: Tensor) -> tuple[Values, Tensor]:
         """The values that the noise gives, and each held variable's miss [..., rows, held]."""
-        query, values, misses = self.query, {}, []
+        values: Values = {}
+        query, misses = self.query, []
         for name, own in zip(self.nodes, noise.split(self.widths, dim=-1), strict=True):
             conditional, variable = query.scm[name](values), query.scm.variables[name]
             target = query.held.get(name)
@@ -106,7 +107,7 @@ class _Energy:
         return miss.detach(), jacobian * (miss.detach() != 0)[..., None]
 
     def mode(self, movable: Tensor) -> Tensor:
-        """Repeated linearisation, with a line search so that a curved mechanism cannot derail it."""
+        """Repeated linearisation, with a line search so a curved mechanism cannot derail it."""
         noise, least = self.factual, self(self.factual)
         shares = noise.new_tensor(_STEP_SHARES)[:, None, None]
         active = torch.ones_like(least, dtype=torch.bool)

@@ -17,9 +17,9 @@ _GRID, _HALVINGS = 65, 24
 
 
 def nearest_feasible(query: Query, attempt: Values, changed: list[str], solver: Solver) -> Values:
-    """The changed variables' nearest values that do have a natural answer, or NaN if none is found.
+    """The changed variables' nearest values with a natural answer, or NaN if none is found.
 
-    `attempt` is the closest attempt of each row. Every value returned was checked by solving for it.
+    `attempt` is the closest attempt of each row. Each value is checked by solving for it.
     """
     best = {name: torch.full_like(query.held[name], math.nan) for name in changed}
     least = torch.full_like(best[changed[0]], math.inf)

@@ -1,4 +1,4 @@
-"""Data sets, and the DataModule that serves them. Names load on first use: workers need no torch."""
+"""Data sets and their DataModule. Names load on first use, since workers need no torch."""
 
 import lazy_loader
 

@@ -76,7 +76,7 @@ class Batches:
     def __init__(self, rows: Rows, batch_size: int, rank: int = 0, ranks: int = 1) -> None:
         self.dataset = rows
         mine = torch.arange(len(rows)).tensor_split(ranks)[rank]
-        # A rank with no rows repeats one, so that it still joins the gather; duplicates are dropped.
+        # A rank with no rows repeats one, so that it joins the gather; duplicates are dropped.
         self._batches = (mine if len(mine) else torch.zeros(1, dtype=torch.long)).split(batch_size)
 
     def __len__(self) -> int:

@@ -49,7 +49,7 @@ class Rows:
 
 def fingerprint(rows: Rows) -> str:
     """Tells whether two sets of rows have the same keys and attributes."""
-    digest = hashlib.sha256(rows.index.contiguous().numpy())
+    digest = hashlib.sha256(rows.index.numpy().tobytes())
     for name in sorted(rows.values):
-        digest.update(rows.values[name].nan_to_num().float().numpy())
+        digest.update(rows.values[name].nan_to_num().float().numpy().tobytes())
     return digest.hexdigest()[:16]

@@ -1,7 +1,7 @@
 """The four simulated tables of Hao et al. (2024), as SCMs whose equations are known."""
 
 import math
-from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,10 +15,9 @@ def _wave(frequency: float, x: Tensor) -> Tensor:
     return torch.sin(frequency * math.pi * x)
 
 
-# name: (parents, mean given the parents, noise scale). Every toy also has n1 ~ N(0, 1).
-_Equations = dict[str, tuple[tuple[str, ...], Callable[..., Tensor], float]]
+# Each node's parents, its mean given them, and its noise scale. Every toy also has n1 ~ N(0, 1).
 _MIRROR = (("n1",), torch.neg, 1 / 3)
-_TOYS: dict[str, _Equations] = {
+_TOYS: dict[str, dict[str, tuple[tuple[str, ...], Any, float]]] = {
     "toy1": {"n2": _MIRROR, "n3": (("n1", "n2"), lambda a, b: _wave(0.25, 0.5 * b + a), 0.2)},
     "toy2": {"n2": (("n1",), lambda a: _wave(0.2, a + 2.5), 0.2)},
     "toy3": {

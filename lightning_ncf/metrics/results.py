@@ -26,7 +26,7 @@ class Results:
     images: dict[int, np.ndarray]
 
     def lines(self, query: dict[str, Any], method: str) -> pd.DataFrame:
-        """One method's lines for a query of `metrics`, by index. `line` is the position in `rows`."""
+        """A method's lines for a query of `metrics`, by index; `line` is the place in `rows`."""
         chosen = self.rows["method"] == method
         if method != "factual":
             for key in QUERY_KEYS:

@@ -109,7 +109,7 @@ def query_name(query: dict[str, Any]) -> str:
 
 
 def split_table(metrics: dict[str, Any]) -> pd.DataFrame:
-    """A line per (query, subset, method), with its mean errors: the paper's Table 6, in long form."""
+    """A line per (query, subset, method), with its mean errors: the paper's Table 6."""
     return pd.DataFrame(
         {"query": query_name(query), "subset": subset, "rows": count, "method": method}
         | {name: error["mean"] for name, error in errors.items()}

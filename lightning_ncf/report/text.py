@@ -21,7 +21,7 @@ def findings(check: list[dict[str, Any]]) -> list[str]:
         if node["missing_edges"]:
             others = ", ".join(node["missing_edges"])
             found.append(
-                f"The noise of {name} depends on {others}: an edge or a common cause may be missing."
+                f"The noise of {name} depends on {others}: an edge or common cause may be missing."
             )
         if node["poorly_fitted_parents"]:
             parents = ", ".join(node["poorly_fitted_parents"])

@@ -14,6 +14,7 @@ from lightning_ncf.scm.deep import derive_seed
 
 log = logging.getLogger(__name__)
 
+LOG_EVERY = 20
 _WARM_UP_STEPS = 100
 _MOST_BAD_STEPS_IN_A_ROW = 20
 
@@ -85,9 +86,9 @@ class Plan(pl.LightningModule):
     def record(self, **figures: torch.Tensor | float) -> None:
         """Log under stage/name, or stage/validation_name."""
         prefix = "" if self.training else "validation_"
+        if self.training and (self.global_step + 1) % LOG_EVERY:
+            return
         for name, figure in figures.items():
-            if self.training and (self.global_step + 1) % self.trainer.log_every_n_steps:
-                return
             key = f"{self.name}/{prefix}{name}"
             self.log(
                 key, figure, prog_bar=name == "loss", batch_size=1, sync_dist=not self.training

@@ -1,6 +1,7 @@
 """A run's folder: claiming it, and keeping each stage's progress in it."""
 
 from pathlib import Path
+from typing import Any
 
 import yaml
 from torch import nn
@@ -27,10 +28,7 @@ class RunFolder:
     def check(self, config: Config) -> None:
         """Refuse a folder that holds anything but this very run."""
         if not self._record.is_file():
-            # `data` is where the demo draws its digits.
-            if self.path.exists() and (
-                not self.path.is_dir() or {each.name for each in self.path.iterdir()} - {"data"}
-            ):
+            if self.path.is_file() or any(map(self._is_foreign, self.path.rglob("*"))):
                 raise InputError(
                     f"{self.path} already exists and is not a run. Choose another --out."
                 )
@@ -50,10 +48,15 @@ class RunFolder:
                 "Choose another --out, or repeat the first command to resume it."
             )
 
+    def _is_foreign(self, path: Path) -> bool:
+        """Neither the demo's digits, nor a file that another rank is writing just now."""
+        ours = path.is_relative_to(self.path / "data") or path.suffix == ".partial"
+        return path.is_file() and not ours
+
     def check_rows(self, fingerprint: str) -> None:
         if self._record.is_file() and self._read_record()["rows"] != fingerprint:
             raise InputError(
-                f"{self.path} holds a run on other rows: the data has changed. Choose another --out."
+                f"{self.path} holds a run whose data has since changed. Choose another --out."
             )
 
     def claim(self, config: Config, fingerprint: str) -> None:
@@ -66,7 +69,7 @@ class RunFolder:
                 with replacing(path) as staged:
                     staged.write_text(text, encoding="utf-8")
 
-    def _read_record(self) -> dict:
+    def _read_record(self) -> dict[str, Any]:
         record = yaml.safe_load(self._record.read_bytes())
         if not isinstance(record, dict) or record.get("version") != VERSION:
             raise InputError(

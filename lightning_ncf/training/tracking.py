@@ -1,4 +1,4 @@
-"""The W&B run: offline unless the user asks, never prompting, and telling nothing about the host."""
+"""The W&B run: offline unless the user asks, with no prompt and nothing about the host."""
 
 import logging
 import os

@@ -22,7 +22,7 @@ from lightning_ncf.data_modules.module import CausalDataModule
 from lightning_ncf.data_modules.rows import Rows
 from lightning_ncf.errors import InputError
 from lightning_ncf.scm.deep import derive_seed, seeded
-from lightning_ncf.training.plan import Plan
+from lightning_ncf.training.plan import LOG_EVERY, Plan
 
 log = logging.getLogger(__name__)
 
@@ -108,7 +108,7 @@ def fit_plan(
             val_check_interval=min(stage.validate_every, steps),
             check_val_every_n_epoch=None,
             num_sanity_val_steps=0,
-            log_every_n_steps=min(20, steps),
+            log_every_n_steps=LOG_EVERY,
         )
         resume = checkpoint if checkpoint is not None and checkpoint.exists() else None
         trainer.fit(plan.train(), datamodule=data, ckpt_path=resume)
@@ -173,7 +173,7 @@ class _ResumePoint(pl.Callback):
 
 class _TitledBar(TQDMProgressBar):
     def __init__(self, title: str) -> None:
-        super().__init__(refresh_rate=1 if title == "evaluation" else 20)
+        super().__init__(refresh_rate=1 if title == "evaluation" else LOG_EVERY)
         self._title = title
 
     def on_train_epoch_start(self, trainer: pl.Trainer, *args: Any) -> None:
