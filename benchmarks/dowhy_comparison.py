@@ -29,7 +29,7 @@ Ask = Callable[[pd.DataFrame, np.ndarray], pd.DataFrame]
 
 @dataclass(frozen=True)
 class Simulation:
-    """Each equation takes its standard normal noise, then its parents by name. Causes come first."""
+    """Each equation takes its standard normal noise, then its parents. Causes come first."""
 
     is_additive: bool
     equations: dict[str, Callable[..., np.ndarray]]

@@ -27,7 +27,7 @@ class Graph:
         if not nx.is_directed_acyclic_graph(self._graph):
             cycle = [cause for cause, _ in nx.find_cycle(self._graph)]
             raise InputError(
-                f"The graph has a cycle: {' -> '.join([*cycle, cycle[0]])}. Remove one of its edges."
+                f"The graph has a cycle: {' -> '.join([*cycle, cycle[0]])}. Remove one edge."
             )
         # Sorted, so that the order in which edges were written never changes a result.
         self.nodes: tuple[str, ...] = tuple(nx.lexicographical_topological_sort(self._graph))

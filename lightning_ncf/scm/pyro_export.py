@@ -51,7 +51,7 @@ class _OrderedDistribution(dist.TorchDistribution):
 
 
 def as_pyro_model(scm: AttributeSCM) -> Callable[..., Values]:
-    """`model(rows=None)` samples one site per variable, in the user's units; levels are positions."""
+    """`model(rows=None)` samples each variable in the user's units; levels are positions."""
 
     def model(rows: int | None = None) -> Values:
         values: Values = {}

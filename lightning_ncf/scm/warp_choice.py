@@ -30,7 +30,7 @@ class Wall(NamedTuple):
 def choose_warp(
     variable: Variable, latent: Tensor, line: Tensor, curve: Tensor
 ) -> Warp | Thresholds:
-    """`line` and `curve` are orthonormal bases of the linear and smooth functions of the parents."""
+    """`line` and `curve` are orthonormal bases of linear and smooth functions of the parents."""
     low, high = variable.limits
     if variable.is_stepped and 2 <= high - low < _MOST_GRADES:
         return _fit_thresholds(variable, latent.round(), curve)
