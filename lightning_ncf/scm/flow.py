@@ -109,17 +109,17 @@ class Flow(LearnedMechanism):
     @torch.no_grad()
     def shift_location(self, step: Tensor) -> None:
         """Add to the bias and to the weights of the line, polynomial and curve, in that order."""
-        self.bias += step[0]
+        self.bias.add_(step[0])
         if not self.parents:
             return
         polynomial = self.structure.polynomial
         ends = [1, 1 + self.feature_count, 1 + self.feature_count + len(polynomial.terms)]
         _, line, products, curve = step.tensor_split(ends)
-        self.line += line
+        self.line.add_(line)
         weights = tuple((products + products.new_tensor(polynomial.weights)).tolist())
         self.restructure(polynomial=polynomial.model_copy(update={"weights": weights}))
         if self.structure.curved:
-            self.curve += curve
+            self.curve.add_(curve)
 
     def describe(self) -> str:
         parts = self.structure

@@ -49,13 +49,10 @@ class LearnedMechanism(Mechanism):
         super().__init__(variable, parents)
         self.feature_count = sum(parent.feature_count for parent in parents)
         if parents:
-            self.trunk = nn.Sequential(
-                nn.Linear(self.feature_count, config.hidden),
-                nn.SiLU(),
-                nn.Linear(config.hidden, config.hidden),
-                nn.SiLU(),
-            )
-            for layer in self.trunk[::2]:
+            first = nn.Linear(self.feature_count, config.hidden)
+            second = nn.Linear(config.hidden, config.hidden)
+            self.trunk = nn.Sequential(first, nn.SiLU(), second, nn.SiLU())
+            for layer in (first, second):
                 # Larger than torch's default, so the untrained network already spans many curves.
                 layer.weight.detach().mul_(2)
 

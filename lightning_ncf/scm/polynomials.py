@@ -15,7 +15,7 @@ _MOST_CANDIDATES, _MOST_TERMS = 120, 6
 _INDEX_POWERS = (2, 3, 4, 5, 6, 7)
 _MOST_INDEX_ROWS, _INDEX_ROUNDS = 20_000, 6
 # High powers swing wildly where rows are few, so this share at each end gets a straight line.
-_INDEX_TAIL = 0.002
+_INDEX_TAIL = 0.0002
 
 
 class Polynomial(Section):
@@ -71,7 +71,7 @@ def select_polynomial(features: Tensor, target: Tensor, precision: Tensor) -> Po
         some = slice(None, None, math.ceil(rows / _MOST_INDEX_ROWS))
         powers = _fit_index(features[some], target[some], weight[some])
         index_gain, single_index = _add_terms(powers, gram(powers), rows, in_order=True)
-        if index_gain - count * math.log(rows) > gain:
+        if index_gain - (count - 1) * math.log(rows) > gain:
             best = single_index
     return best if best.terms else Polynomial()
 
@@ -95,9 +95,11 @@ def _add_terms(
         terms.append(candidates.terms[chosen])
         gram = gram - gram[chosen].outer(gram[chosen]) / gram[chosen, chosen]
         gains.append(rows * math.log(start / max(float(gram[-1, -1]), 1e-13)) - cost * len(terms))
-    kept = gains.index(max(gains))
+    best = gains.index(max(gains))
+    # The likelihood barely sees the tails, where a series that is cut short errs most.
+    kept = min(best + 1, len(terms)) if in_order and best else best
     update = {"terms": tuple(terms[:kept]), "weights": (0.0,) * kept}
-    return gains[kept], candidates.model_copy(update=update)
+    return gains[best], candidates.model_copy(update=update)
 
 
 def _fit_index(features: Tensor, target: Tensor, weight: Tensor) -> Polynomial:
