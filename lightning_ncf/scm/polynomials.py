@@ -71,7 +71,7 @@ def select_polynomial(features: Tensor, target: Tensor, precision: Tensor) -> Po
         some = slice(None, None, math.ceil(rows / _MOST_INDEX_ROWS))
         powers = _fit_index(features[some], target[some], weight[some])
         index_gain, single_index = _add_terms(powers, gram(powers), rows, in_order=True)
-        if index_gain - (count - 1) * math.log(rows) > gain:
+        if index_gain - count * math.log(rows) > gain:
             best = single_index
     return best if best.terms else Polynomial()
 
@@ -99,7 +99,7 @@ def _add_terms(
     # The likelihood barely sees the tails, where a series that is cut short errs most.
     kept = min(best + 1, len(terms)) if in_order and best else best
     update = {"terms": tuple(terms[:kept]), "weights": (0.0,) * kept}
-    return gains[best], candidates.model_copy(update=update)
+    return gains[kept], candidates.model_copy(update=update)
 
 
 def _fit_index(features: Tensor, target: Tensor, weight: Tensor) -> Polynomial:
