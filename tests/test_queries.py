@@ -169,3 +169,35 @@ def test_backtracking_answers_discrete_targets(mixed):
     answer = model.counterfactual(rows, {"a b": "<b>big</b>"}, method="backtracking")
     assert (answer.status == "backtracked").all() and (answer.values["a b"] != "NA").all()
     assert (answer.moves["size"] > 0).all()
+
+
+def test_backtracking_switches_a_class_and_reaches_any_class():
+    rng = np.random.default_rng(0)
+    kind = rng.choice(list("abcdef"), 900)
+    table = pd.DataFrame({"kind": kind, 7: 10.0 * (kind == "b") + rng.normal(size=900)})
+    model, rows = ncf.fit(table, [("kind", 7)], verbose=False), table[kind == "a"]
+    answer = model.counterfactual(rows, {7: 10}, method="backtracking")
+    assert (answer.values["kind"] == "b").all()
+    answer = model.counterfactual(rows, {"kind": "f"}, method="backtracking", weights={"kind": 99})
+    assert (answer.status == "backtracked").all()
+
+
+@pytest.mark.parametrize("method", ["natural", "backtracking"])
+def test_a_negative_count_has_no_answer(mixed, method):
+    table, model = mixed
+    answer = model.counterfactual(table.head(5), {"größe": -1}, method=method)
+    assert (answer.status == "infeasible").all()
+    assert method != "natural" or (answer.nearest["größe"] == 0).all()
+
+
+def test_a_row_is_answered_when_most_of_its_draws_are(chain):
+    rows = pd.DataFrame({"x": np.nan, "y": np.nan, "z": np.nan}, index=range(40))
+    answer = chain.counterfactual(rows, {"z": np.linspace(0, 5, 40)}, fixed=["x"], draws=101)
+    assert 0 < (answer.status == "infeasible").sum() < 40
+    assert (answer.status == "infeasible").equals(answer.feasible_share < 0.5)
+
+
+def test_binned_columns_are_levels(chain_table):
+    table = chain_table.head(300).assign(x=pd.cut(chain_table["x"].head(300), 3))
+    answer = ncf.fit(table, ["x -> y"], verbose=False).counterfactual(table, {"y": table["y"]})
+    assert answer.values["x"].astype(str).equals(table["x"].astype(str))

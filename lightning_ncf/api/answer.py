@@ -1,5 +1,6 @@
 """The answer to a counterfactual query."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from html import escape
@@ -36,7 +37,6 @@ class Answer:
         targets: What the changed variables were asked to be.
         direct: The variables as plain do() leaves them.
         moves: How far each ancestor is from where do() leaves it; 1 if a class changed.
-        nearest: For an infeasible row, the nearest change that has an answer.
         samples: Every draw, indexed by (row, draw), if any row had several.
     """
 
@@ -50,12 +50,17 @@ class Answer:
     targets: pd.DataFrame
     direct: pd.DataFrame
     moves: pd.DataFrame
-    nearest: pd.DataFrame
+    find_nearest: Callable[[], pd.DataFrame]
     samples: pd.DataFrame | None
     draw_rows: np.ndarray
     pictures: ImageQuery | None
     model: DeepSCM
     settings: QuerySettings
+
+    @cached_property
+    def nearest(self) -> pd.DataFrame:
+        """For an infeasible row, the nearest change found that has an answer."""
+        return self.find_nearest()
 
     @cached_property
     def images(self) -> np.ndarray | None:

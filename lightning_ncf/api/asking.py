@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,9 @@ from lightning_ncf.config.queries import QuerySettings
 from lightning_ncf.counterfactuals.distances import DISTANCES
 from lightning_ncf.counterfactuals.evidence import complete
 from lightning_ncf.counterfactuals.methods import solve
-from lightning_ncf.counterfactuals.natural import Solver
 from lightning_ncf.counterfactuals.naturalness import Naturalness
 from lightning_ncf.counterfactuals.nearest import nearest_feasible
 from lightning_ncf.counterfactuals.query import Query, Solution, Status
-from lightning_ncf.counterfactuals.search import search
 from lightning_ncf.errors import InputError
 from lightning_ncf.scm.attributes import concatenate, take
 from lightning_ncf.scm.deep import DeepSCM
@@ -36,10 +35,10 @@ _STATUS_NAMES = np.array([status.name for status in Status], dtype=object)
 
 def row_random(index: pd.Index, seed: int) -> RowRandom:
     """Draws follow a row's label, so they survive a change of batch or order."""
-    if index.dtype.kind in "iu":
+    if index.dtype.kind in "iu" and not index.hasnans:
         keys = index.to_numpy("int64")
     else:
-        keys = pd.util.hash_pandas_object(index).to_numpy()
+        keys = pd.util.hash_array(np.array([str(label) for label in index], dtype=object))
     random = RowRandom.of(keys, seed)
     repeats = np.zeros(len(keys)) if index.is_unique else pd.Series(keys).groupby(keys).cumcount()
     return random.at(np.asarray(repeats))
@@ -50,6 +49,9 @@ def ask(
     model: DeepSCM, rows: pd.DataFrame, change: Mapping[str, Any], settings: QuerySettings
 ) -> Answer:
     scm = model.scm
+    if not isinstance(change, Mapping) or not change:
+        raise InputError("`change` must map at least one variable to its new value.")
+    change = {str(name): wanted for name, wanted in change.items()}
     _check_names(model, change, settings)
     seen = {name: column.to(model.device) for name, column in encode(scm.variables, rows).items()}
     images = None if model.image is None else read_images(model.image, rows)
@@ -105,7 +107,7 @@ def ask(
         targets=frame({name: query.held[name] for name in change}),
         direct=frame(direct),
         moves=pd.DataFrame(_moves(query, solution, direct), rows.index),
-        nearest=frame(_nearest(query, solution, list(change), settings)),
+        find_nearest=partial(_nearest, query, solution, list(change), settings, rows.index),
         samples=samples,
         draw_rows=origin,
         pictures=None
@@ -115,8 +117,6 @@ def ask(
 
 
 def _check_names(model: DeepSCM, change: Mapping[str, Any], settings: QuerySettings) -> None:
-    if not isinstance(change, Mapping) or not change:
-        raise InputError("`change` must map at least one variable to its new value.")
     model.scm.graph.require(change, "the change")
     model.scm.graph.require(settings.fixed, "`fixed`")
     model.scm.graph.require(settings.weights, "`weights`")
@@ -150,7 +150,13 @@ def _typical_draws(query: Query, solution: Solution, origin: np.ndarray) -> Tens
     draws = pd.DataFrame({"row": origin, "status": solution.status.cpu().numpy()})
     group = draws.groupby(["row", "status"]).ngroup().to_numpy()
     size = np.bincount(group)
-    draws["rarity"], draws["spread"] = -size[group], 0.0
+    # Answered draws first vote together against infeasible ones.
+    side = draws.groupby(["row", draws["status"] == Status.infeasible]).ngroup().to_numpy()
+    draws["minority"], draws["rarity"], draws["spread"] = (
+        -np.bincount(side)[side],
+        -size[group],
+        0.0,
+    )
     for name, variable in query.scm.variables.items():
         value = solution.values[name].cpu().numpy()
         if variable.is_nominal:
@@ -160,7 +166,9 @@ def _typical_draws(query: Query, solution: Solution, origin: np.ndarray) -> Tens
             draws["spread"] += (
                 (value - (np.bincount(group, value) / size)[group]) / variable.std
             ) ** 2
-    best = draws.sort_values(["row", "rarity", "status", "spread"]).drop_duplicates("row")
+    best = draws.sort_values(["row", "minority", "rarity", "status", "spread"]).drop_duplicates(
+        "row"
+    )
     return torch.tensor(best.index.to_numpy(), device=query.device)
 
 
@@ -180,16 +188,17 @@ def _moves(query: Query, solution: Solution, direct: Values) -> dict[str, np.nda
     return {name: move.cpu().numpy() for name, move in _answered(solution, moves).items()}
 
 
+@torch.no_grad()
 def _nearest(
-    query: Query, solution: Solution, changed: list[str], settings: QuerySettings
-) -> Values:
+    query: Query, solution: Solution, changed: list[str], settings: QuerySettings, index: pd.Index
+) -> pd.DataFrame:
     nearest = {name: torch.full_like(query.held[name], math.nan) for name in changed}
     rows = (solution.status == Status.infeasible).nonzero()[:, 0]
     if len(rows) and settings.method == "natural":
-        found = nearest_feasible(query[rows], solution[rows].values, changed, Solver(search))
+        found = nearest_feasible(query[rows], solution[rows].values, changed)
         for name in changed:
             nearest[name][rows] = found[name]
-    return nearest
+    return decode(query.scm.variables, nearest).set_axis(index)
 
 
 def _in_place_of(rows: pd.DataFrame, query: Query, values: Values) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -28,12 +29,20 @@ class FromColumn:
 
 def shifted(by: float) -> Relative:
     """A change that adds to each row's own value."""
-    return Relative(offset=by)
+    return Relative(offset=_amount(by))
 
 
 def scaled(by: float) -> Relative:
     """A change that multiplies each row's own value."""
-    return Relative(factor=by)
+    return Relative(factor=_amount(by))
+
+
+def _amount(by: Any) -> float:
+    if not isinstance(by, Real):
+        raise InputError(
+            "A relative change takes one number. For one per row, pass the new values themselves."
+        )
+    return float(by)
 
 
 def parse_change(text: str, names: Iterable[str]) -> tuple[str, Any]:

@@ -51,13 +51,13 @@ def evaluate(
     """Evaluate a model file or a run folder. Earlier results are never overwritten: by default they
     go to the first free one of `evaluation`, `evaluation-2`, … beside the model."""
     path, changes = model_file(Path(model)), parse_overrides(overrides)
-    # How many devices trained a model says nothing about this machine.
-    one_device = {"devices": 1, "num_nodes": 1, "accelerator": "auto"} | changes.get("trainer", {})
     for key in _dotted(changes):
         if not key.startswith(_OPEN_KEYS):
             raise InputError(
                 f"{key} cannot be set in an evaluation. These can: {', '.join(_OPEN_KEYS)}."
             )
+    # How many devices trained a model says nothing about this machine.
+    one_device = {"devices": 1, "num_nodes": 1, "accelerator": "auto"} | changes.get("trainer", {})
     offline = {"mode": "offline"} | changes.get("wandb", {})
     loaded = load_model(Model, path, changes | {"trainer": one_device, "wandb": offline})
     folder = _free_folder(path.parent) if out is None else Path(out)

@@ -61,6 +61,8 @@ class Model(DeepSCM):
     @torch.no_grad()
     def sample(self, count: int, seed: int = 0) -> pd.DataFrame:
         """Rows drawn from the model's attributes."""
+        if count < 0:
+            raise InputError(f"Cannot draw {count} rows.")
         return decode(self.variables, self.scm.sample(RowRandom.of(torch.arange(count), seed)))
 
     def check(self, rows: pd.DataFrame, seed: int = 0) -> pd.DataFrame:

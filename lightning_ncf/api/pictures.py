@@ -34,6 +34,8 @@ def read_images(node: ImageNode, rows: pd.DataFrame) -> Tensor | None:
 
 def _read_image(cell: Any, node: ImageNode, place: str) -> np.ndarray:
     channels, height, width = node.shape
+    if pd.api.types.is_scalar(cell) and pd.isna(cell):
+        raise InputError(f"{place} is empty. Give every row an image.")
     if isinstance(cell, str | PathLike):
         try:
             with Image.open(str(cell)) as file:

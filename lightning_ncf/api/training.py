@@ -12,6 +12,7 @@ from pytorch_lightning.utilities import rank_zero_only
 from lightning_ncf.api.evaluation import load_test_rows, run_evaluation
 from lightning_ncf.api.model import Model, load
 from lightning_ncf.callbacks import Effectiveness
+from lightning_ncf.callbacks.evaluator import planned_changes
 from lightning_ncf.config.loading import load_config
 from lightning_ncf.data_modules.rows import Rows
 from lightning_ncf.data_modules.sources import open_source
@@ -49,6 +50,7 @@ def train(
     model, train_rows, validation = build_model(Model, settings, *source.training())
     # Read now, so that a fault in the test rows shows before training and not after it.
     test, judges = load_test_rows(model, source)
+    planned_changes(model, settings.evaluation)
     run.check_rows(model.fitted_on)
     pending = _pending(model, run, stages)
     is_first = rank_zero_only.rank == 0  # type: ignore[attr-defined]
@@ -75,7 +77,7 @@ def train(
         if left:
             log.info("Still to train: %s.", ", ".join(left))
             return None
-        if is_first and not run.model.exists():
+        if is_first:
             model.save(run.model)
         run_evaluation(model.eval(), test, judges, run.evaluation, logger)
     return model

@@ -7,7 +7,7 @@ import pandas as pd
 import pytorch_lightning as pl
 import torch
 
-from lightning_ncf.callbacks.evaluator import Evaluator
+from lightning_ncf.callbacks.evaluator import Evaluator, planned_changes
 from lightning_ncf.callbacks.logs import log_results
 from lightning_ncf.config.schema import EvaluationConfig
 from lightning_ncf.data_modules.rows import Rows
@@ -49,7 +49,7 @@ class Evaluation(pl.Callback):
     ) -> None:
         self.model, self._judges, self._watch = model, list(judges), watch
         self.settings = EvaluationConfig.parse(model.config.evaluation.model_dump() | settings)
-        model.scm.graph.require([n for names in self.settings.change for n in names], "the change")
+        planned_changes(model, self.settings)
         self._seed = model.config.seed if seed is None else seed
         self._frames: list[pd.DataFrame] = []
         self.results: Results | None = None
@@ -111,7 +111,7 @@ def _collect(frames: list[pd.DataFrame], evaluator: Evaluator) -> Results:
         rows.sort_values(["query", "method", "index"]).drop(columns="query").reset_index(drop=True)
     )
     images = rows.pop("image").dropna().to_dict()
-    metrics = summarise(rows, evaluator.changes())
+    metrics = summarise(rows, evaluator.changes)
     return Results(rows.drop(columns="features", errors="ignore"), metrics, images)
 
 

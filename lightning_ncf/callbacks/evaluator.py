@@ -12,6 +12,7 @@ from torch import Tensor
 
 from lightning_ncf.config.schema import EvaluationConfig
 from lightning_ncf.counterfactuals.distances import DISTANCES
+from lightning_ncf.counterfactuals.lagrangian import check_applies
 from lightning_ncf.counterfactuals.methods import solve
 from lightning_ncf.counterfactuals.naturalness import Naturalness
 from lightning_ncf.counterfactuals.query import Query, Solution, Status
@@ -46,6 +47,22 @@ class _Line:
         return torch.stack([mine[name] != theirs[name] for name in mine]).any(dim=0)
 
 
+def planned_changes(model: DeepSCM, settings: EvaluationConfig) -> Sequence[tuple[str, ...]]:
+    """The queries, checked. By default: variables with causes and effects, then other causes."""
+    graph = model.scm.graph
+    causes = [name for name in model.variables if model.graph.descendants(name)]
+    ordered = sorted(causes or model.variables, key=lambda name: not graph.parents(name))
+    changes = settings.change or [(name,) for name in ordered[:_MOST_DEFAULT_QUERIES]]
+    for names in changes:
+        graph.require(names, "the change")
+        for part in graph.independent_parts(names) if settings.solver == "lagrangian" else ():
+            if set(part) - set(names):
+                naturalness = Naturalness(measure=settings.measure)
+                variables = [model.variables[name] for name in part]
+                check_applies(variables, naturalness, DISTANCES[settings.distance])
+    return changes
+
+
 class Evaluator:
     """`test` is the whole test set, so that no row's target depends on its batch."""
 
@@ -58,6 +75,7 @@ class Evaluator:
         seed: int,
     ) -> None:
         self._model, self._settings, self._judges, self._seed = model, settings, judges, seed
+        self.changes = planned_changes(model, settings)
         self._columns = {n: v[~v.isnan()].to(model.device) for n, v in test.values.items()}
         self._costly = test.index[: settings.costly_rows].to(model.device)
         self._pictured = test.index[:_ROWS_WITH_IMAGES].to(model.device)
@@ -73,17 +91,10 @@ class Evaluator:
             images = self._judge(lines, batch)
         return pd.concat([self._frame(*pair) for pair in zip(lines, images, strict=True)])
 
-    def changes(self) -> Sequence[tuple[str, ...]]:
-        """By default each variable that has both causes and effects, then any other cause."""
-        graph = self._model.graph
-        causes = [name for name in self._model.variables if graph.descendants(name)]
-        ordered = sorted(causes or self._model.variables, key=lambda name: not graph.parents(name))
-        return self._settings.change or [(name,) for name in ordered[:_MOST_DEFAULT_QUERIES]]
-
     def _solve(self, factual: Outcome) -> Iterator[_Line]:
         scm, settings = self._model.scm, self._settings
         noise = scm.abduct(factual.values, factual.random)
-        for names, targets in product(self.changes(), settings.targets):
+        for names, targets in product(self.changes, settings.targets):
             random = factual.random.fork("targets")
             held = {
                 n: draw_targets(

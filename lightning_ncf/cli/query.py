@@ -8,6 +8,7 @@ import pandas as pd
 from lightning_ncf.api.changes import FromColumn, parse_change
 from lightning_ncf.api.model import load
 from lightning_ncf.config.loading import parse_overrides
+from lightning_ncf.config.queries import QuerySettings
 from lightning_ncf.errors import InputError
 from lightning_ncf.tables import read_table, write_csv
 
@@ -18,6 +19,7 @@ def answer_file(
     answers = out / "answers.csv"
     if answers.exists() or (out / "images").exists():
         raise InputError(f"{out} already holds answers. Choose another --out.")
+    options = QuerySettings.parse(parse_overrides(settings), "the query")
     model = load(model_path)
     change = dict(parse_change(text, model.variables) for text in changes)
     if len(change) < len(changes):
@@ -28,9 +30,9 @@ def answer_file(
     rows = table.set_axis(table.index + 1)
     image = None if model.image is None else model.image.name
     if image is not None:
-        rows[image] = [path.parent / str(cell) for cell in rows[image]]
+        rows[image] = rows[image].map(lambda cell: path.parent / str(cell), na_action="ignore")
     try:
-        answer = model.counterfactual(rows, change, **parse_overrides(settings))
+        answer = model.counterfactual(rows, change, **options.model_dump())
     except InputError as error:
         raise InputError(f"{path}: {error}" if "Row " in str(error) else str(error)) from None
 

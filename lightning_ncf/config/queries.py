@@ -20,6 +20,8 @@ def _check_eps(eps: float) -> float:
     return eps
 
 
+# Tables may label their columns with numbers.
+Name = Annotated[str, BeforeValidator(str)]
 Eps = Annotated[float, AfterValidator(_check_eps)]
 
 
@@ -34,7 +36,7 @@ class SolverSettings(Section):
     # most `moves` noises. `weights` prices each variable's noise; the default is 1.
     backtracking: Literal["mode", "samples", "sparse"] = "mode"
     moves: int = Field(default=1, ge=1)
-    weights: dict[str, Annotated[float, Field(gt=0, allow_inf_nan=False)]] = Field(
+    weights: dict[Name, Annotated[float, Field(gt=0, allow_inf_nan=False)]] = Field(
         default_factory=dict
     )
 
@@ -42,7 +44,7 @@ class SolverSettings(Section):
 class QuerySettings(SolverSettings):
     method: Method = "natural"
     eps: Eps = 1e-3
-    fixed: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
+    fixed: Annotated[tuple[Name, ...], BeforeValidator(as_list)] = ()
     # None: one draw for a complete row, and 64 for a row with empty cells.
     draws: int | None = Field(default=None, ge=1, le=100_000)
     seed: int = 0

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from lightning_ncf.config.base import Section
 from lightning_ncf.config.images import FineTuningConfig, ImageModelConfig, PredictorConfig
-from lightning_ncf.config.queries import Eps, Method, SolverSettings, as_list
+from lightning_ncf.config.queries import Eps, Method, Name, SolverSettings, as_list
 from lightning_ncf.config.variables import Declaration, MechanismConfig
 
 Targets = Literal["uniform", "data", "distant"]
@@ -118,7 +118,7 @@ class Config(Section):
     # Edges such as "a -> b", pairs, or a file. Once loaded, always pairs and lone names.
     graph: str | tuple[str | tuple[str, str], ...]
     data: DataConfig = DataConfig()
-    variables: dict[str, Declaration] = Field(default_factory=dict)
+    variables: dict[Name, Declaration] = Field(default_factory=dict)
     mechanisms: MechanismConfig = MechanismConfig()
     image: ImageModelConfig = ImageModelConfig()
     judge: PredictorConfig = PredictorConfig()

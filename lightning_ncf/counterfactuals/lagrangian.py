@@ -4,8 +4,11 @@ import torch
 from torch import Tensor
 from torch.special import ndtr
 
+from lightning_ncf.counterfactuals.distances import Distance
+from lightning_ncf.counterfactuals.naturalness import Naturalness
 from lightning_ncf.counterfactuals.problem import Problem
 from lightning_ncf.errors import InputError
+from lightning_ncf.scm.variables import Variable
 
 _PENALTY = 1e4
 _RATE = 5.0
@@ -14,16 +17,19 @@ _STEPS_PER_RATE = 10_000
 BATCH = 10_000
 
 
-def lagrangian(problem: Problem, steps: int) -> Tensor:
-    """Gradient descent on the distance plus a penalty for each Φ(u) outside (ε/2, 1 - ε/2)."""
-    query = problem.query
-    discrete = [name for name in problem.part if query.scm.variables[name].is_stepped]
-    if problem.switches or discrete or len(problem.ordered) < len(problem.part):
+def check_applies(variables: list[Variable], naturalness: Naturalness, distance: Distance) -> None:
+    if any(variable.is_stepped or variable.is_nominal for variable in variables):
         raise InputError("The lagrangian solver needs continuous variables. Use the default one.")
-    if not query.naturalness.limits_noise or query.distance.has_plateaus:
+    if not naturalness.limits_noise or distance.has_plateaus:
         raise InputError(
             "The lagrangian solver needs the measure noise or cdf and a distance with a gradient."
         )
+
+
+def lagrangian(problem: Problem, steps: int) -> Tensor:
+    """Gradient descent on the distance plus a penalty for each Φ(u) outside (ε/2, 1 - ε/2)."""
+    query = problem.query
+    check_applies([query.scm.variables[n] for n in problem.part], query.naturalness, query.distance)
     tail = query.naturalness.eps / 2
     # Lightning tests in inference mode, whose tensors autograd refuses until they are copied.
     with torch.inference_mode(False), torch.enable_grad():

@@ -46,7 +46,9 @@ def natural(query: Query, solver: Solver) -> Solution:
         if all(name in query.held for name in part):
             feasible &= ~needed
             continue
-        pending = (needed if solver.only_when_needed else touched).nonzero()[:, 0]
+        hopeless = touched & _is_out_of_range(query, part)
+        feasible &= ~hopeless
+        pending = ((needed if solver.only_when_needed else touched) & ~hopeless).nonzero()[:, 0]
         size = _rows_at_once(query, part) if solver.only_when_needed else BATCH
         for first in range(0, len(pending), size):
             rows = pending[first : first + size]
@@ -60,6 +62,12 @@ def natural(query: Query, solver: Solver) -> Solution:
     status = torch.where(backtracked, Status.backtracked, Status.direct)
     values = query.predict(values)
     return Solution(values, status.where(feasible, Status.infeasible), query.distance_to(values))
+
+
+def _is_out_of_range(query: Query, part: tuple[str, ...]) -> Tensor:
+    """Rows whose target no ancestors could make natural, so that a search would be wasted."""
+    held = [(query.held[n], query.scm.variables[n].natural_range) for n in part if n in query.held]
+    return torch.stack([value != value.clamp(*ends) for value, ends in held]).any(dim=0)
 
 
 def _rows_at_once(query: Query, part: tuple[str, ...]) -> int:

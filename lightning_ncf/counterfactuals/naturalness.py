@@ -49,15 +49,13 @@ class Naturalness:
             score = log_ndtr(-noise.abs()) + math.log(2)
         else:
             score = self._log_relative_density(conditional, noise)
-        outside = _support_excess(conditional, value)
-        return score if outside is None else torch.where(outside > 0, -math.inf, score)
+        return score.where(_is_supported(conditional, value), -math.inf)
 
     def holds(self, conditional: Conditional, value: Tensor) -> Tensor:
         if isinstance(conditional, Nominal) or not self.limits_noise:
             return self.log_score(conditional, value) > math.log(self.eps)
         inside = conditional.noise_near(value).abs() < self.bound
-        outside = _support_excess(conditional, value)
-        return inside if outside is None else inside & (outside <= 0)
+        return inside & _is_supported(conditional, value)
 
     def excess(self, conditional: Conditional, value: Tensor) -> Tensor | None:
         """How far a value is from natural, for every reason other than the bound on its noise.
@@ -86,6 +84,11 @@ class Naturalness:
             typical = total - math.log(len(nodes) * 2 * math.sqrt(math.pi))
         inside = noise.clamp(-self.bound, self.bound)  # further out a warp has no digits left
         return normal_log_density(noise) + log_slope(inside) - typical
+
+
+def _is_supported(conditional: Ordered, value: Tensor) -> Tensor:
+    outside, possible = _support_excess(conditional, value), conditional.variable.can_be(value)
+    return possible if outside is None else possible & (outside <= 0)
 
 
 def _support_excess(conditional: Ordered, value: Tensor) -> Tensor | None:

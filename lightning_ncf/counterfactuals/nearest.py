@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from lightning_ncf.counterfactuals.natural import Solver, natural
-from lightning_ncf.counterfactuals.query import Query, Status
+from lightning_ncf.counterfactuals.query import Query
+from lightning_ncf.counterfactuals.search import search
 from lightning_ncf.scm.conditionals import Conditional, Nominal
 from lightning_ncf.scm.variables import Values
 
@@ -16,25 +17,29 @@ _PROBES = (0.3, 0.03)
 _GRID, _HALVINGS = 65, 24
 
 
-def nearest_feasible(query: Query, attempt: Values, changed: list[str], solver: Solver) -> Values:
+def nearest_feasible(query: Query, attempt: Values, changed: list[str]) -> Values:
     """The changed variables' nearest values with a natural answer, or NaN if none is found.
 
-    `attempt` is the closest attempt of each row. Each value is checked by solving for it.
+    `attempt` is the closest attempt of each row.
     """
-    best = {name: torch.full_like(query.held[name], math.nan) for name in changed}
+    ranges = {name: query.scm.variables[name].natural_range for name in changed}
+    aims = {name: query.held[name].clamp(*ranges[name]) for name in changed}
+    was_out_of_range = any(not torch.equal(aims[name], query.held[name]) for name in changed)
+    query = replace(query, held=query.held | aims)
+    if was_out_of_range:
+        attempt = natural(query, Solver(search)).values
+    best = {name: torch.full_like(aims[name], math.nan) for name in changed}
     least = torch.full_like(best[changed[0]], math.inf)
     for share in (*_PROBES, None):
         guess = _project(query, attempt, changed)
-        feasible = (
-            natural(replace(query, held=query.held | guess), solver).status != Status.infeasible
-        )
         gap = torch.stack([_gap(query, name, guess[name]) for name in changed]).sum(dim=0)
-        better = feasible & (gap < least)
+        better = query.is_allowed(attempt | guess) & (gap < least)
         least = gap.where(better, least)
         best = {name: guess[name].where(better, best[name]) for name in changed}
-        if share is not None:
-            probe = {name: _toward(query, name, guess[name], share) for name in changed}
-            attempt = natural(replace(query, held=query.held | probe), solver).values
+        if share is None or not least.any():
+            break
+        probe = {name: _toward(query, name, guess[name], share) for name in changed}
+        attempt = natural(replace(query, held=query.held | probe), Solver(search)).values
     return best
 
 

@@ -8,7 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lightning_ncf.config.variables import LEVELLED_TYPES, MAX_LEVELS, Declaration, VariableType
+from lightning_ncf.config.variables import (
+    LEVELLED_TYPES,
+    MAX_LEVELS,
+    Declaration,
+    Level,
+    VariableType,
+)
 from lightning_ncf.errors import InputError
 from lightning_ncf.scm.encoding import (
     as_numbers,
@@ -90,12 +96,18 @@ def _levelled(
 
 def _seen_levels(column: pd.Series, kind: VariableType) -> tuple[Any, ...]:
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return tuple(column.cat.remove_unused_categories().cat.categories.tolist())
+        return tuple(map(_plain, column.cat.remove_unused_categories().cat.categories))
     seen = {level_key(level): level for level in column.drop_duplicates().tolist()}
     if kind == "ordinal" and any(isinstance(key, str) for key in seen):
         raise InputError(f"Declare the `levels` of the ordinal {column.name!r}, lowest first.")
     in_order = [seen[key] for key in sorted(seen, key=lambda key: (isinstance(key, str), key))]
-    return tuple(level.item() if isinstance(level, np.generic) else level for level in in_order)
+    return tuple(map(_plain, in_order))
+
+
+def _plain(level: Any) -> Level:
+    """A level as a checkpoint can hold it. Intervals, dates and the like become their text."""
+    level = level.item() if isinstance(level, np.generic) else level
+    return level if isinstance(level, Level) else str(level)
 
 
 def _scale(numbers: np.ndarray) -> dict[str, Any]:

@@ -85,6 +85,15 @@ class Variable(Section):
         half = 0.5 if self.is_stepped else 0.0
         return value - half, value + half, value <= self.limits[0], value >= self.limits[1]
 
+    def can_be(self, value: Tensor) -> Tensor:
+        """Whether a mechanism can produce the value at all."""
+        return (self.limits[0] <= value) & (value <= self.limits[1])
+
+    @property
+    def natural_range(self) -> Range:
+        """Outside it a value is unnatural, whatever the parents."""
+        return max(self.limits[0], self.support[0]), min(self.limits[1], self.support[1])
+
     def describe(self) -> str:
         if self.levels:
             return f"{self.type} ({listing(self.levels, most=10)})"

@@ -55,6 +55,8 @@ def _best_warp(
     known = [[Wall(None, -math.inf)], [Wall(None, math.inf)]]
     for side in (0, 1):
         known[side] += _known_walls(variable, side, rows)
+    # A heap at the wall makes the latent very wide, and a logarithm would blow its tail up.
+    reaches = _REACHES[:-1] if variable.censored else _REACHES
     scores: dict[tuple[Wall, Wall], tuple[float, Warp]] = {}
 
     def rate(walls: tuple[Wall, ...]) -> float:
@@ -64,7 +66,7 @@ def _best_warp(
             bends = (low.bend, high.bend)
             warps = [
                 Warp(low=low.position, high=high.position, reach=span * reach, bends=bends)
-                for reach in (_REACHES if count == 1 else (1,))
+                for reach in (reaches if count == 1 else (1,))
             ]
             # A wall with no reason but the fit must gain much more.
             guessed = (low not in known[0]) + (high not in known[1])

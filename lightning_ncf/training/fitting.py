@@ -48,7 +48,7 @@ def describe_data(model: DeepSCM, *splits: Rows) -> str:
     lines = [f"{sum(map(len, splits)):,} rows, {len(splits[-1]):,} of them held out for validation"]
     for name, variable in model.variables.items():
         empty = sum(int(rows.values[name].isnan().sum()) for rows in splits)
-        note = f"; {empty:,} empty cells, whose rows train the other mechanisms" if empty else ""
+        note = f"; {empty:,} empty cells, left out for it and its children" if empty else ""
         lines.append(f"  {name}: {variable.describe()}{note}")
     return "\n".join(lines)
 

@@ -65,9 +65,8 @@ class RunFolder:
             (self._record, yaml.safe_dump(record)),
             (self._config, dump_config(config)),
         ):
-            if not path.exists():
-                with replacing(path) as staged:
-                    staged.write_text(text, encoding="utf-8")
+            with replacing(path) as staged:
+                staged.write_text(text, encoding="utf-8")
 
     def _read_record(self) -> dict[str, Any]:
         record = yaml.safe_load(self._record.read_bytes())
