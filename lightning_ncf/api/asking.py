@@ -23,7 +23,7 @@ from lightning_ncf.counterfactuals.query import Query, Solution, Status
 from lightning_ncf.errors import InputError
 from lightning_ncf.scm.attributes import concatenate, take
 from lightning_ncf.scm.deep import DeepSCM
-from lightning_ncf.scm.encoding import decode, decode_column, encode
+from lightning_ncf.scm.encoding import decode, encode, in_place_of
 from lightning_ncf.scm.randomness import RowRandom
 from lightning_ncf.scm.variables import Values
 
@@ -97,7 +97,7 @@ def ask(
     return Answer(
         model=model,
         settings=settings,
-        values=_in_place_of(rows, query, _answered(solution, solution.values)),
+        values=in_place_of(rows, scm.variables, _answered(solution, solution.values)),
         status=series("status", _STATUS_NAMES[solution.status.cpu().numpy()]),
         distance=series("distance", scores["distance"]),
         naturalness=series("naturalness", scores["naturalness"]),
@@ -199,21 +199,3 @@ def _nearest(
         for name in changed:
             nearest[name][rows] = found[name]
     return decode(query.scm.variables, nearest).set_axis(index)
-
-
-def _in_place_of(rows: pd.DataFrame, query: Query, values: Values) -> pd.DataFrame:
-    """The user's table with each variable's column replaced, and all else as it was."""
-    table = rows.copy()
-    for position, label in enumerate(rows.columns):
-        if str(label) in values:
-            column = decode_column(query.scm.variables[str(label)], values[str(label)])
-            before = rows.dtypes.iloc[position]
-            if (
-                isinstance(before, pd.CategoricalDtype)
-                and column.dropna().isin(before.categories).all()
-            ):
-                column = column.astype(before)
-            elif before.kind == "f" and column.dtype.kind == "i":
-                column = column.astype("float64")
-            table.isetitem(position, column.array)
-    return table

@@ -113,3 +113,28 @@ def decode_column(variable: Variable, value: Tensor) -> pd.Series:
 
 def decode(variables: dict[str, Variable], values: Values) -> pd.DataFrame:
     return pd.DataFrame({name: decode_column(variables[name], values[name]) for name in values})
+
+
+def in_place_of(rows: pd.DataFrame, variables: dict[str, Variable], values: Values) -> pd.DataFrame:
+    """The user's table with each variable's column replaced, and all else as it was."""
+    table = rows.copy()
+    for position, label in enumerate(rows.columns):
+        if str(label) in values:
+            column = decode_column(variables[str(label)], values[str(label)])
+            before = rows.dtypes.iloc[position]
+            if isinstance(before, pd.CategoricalDtype):
+                column = _as_category(column, before)
+            elif before.kind == "f" and column.dtype.kind == "i":
+                column = column.astype("float64")
+            table.isetitem(position, column.array)
+    return table
+
+
+def _as_category(column: pd.Series, dtype: pd.CategoricalDtype) -> pd.Series:
+    """In the user's own categories, unless an answer lies outside them."""
+    positions = {level_key(level): i for i, level in enumerate(dtype.categories)}
+    codes, seen = pd.factorize(column)
+    if any(level_key(level) not in positions for level in seen):
+        return column
+    recoded = np.array([*(positions[level_key(level)] for level in seen), -1])[codes]
+    return pd.Series(pd.Categorical.from_codes(recoded, dtype=dtype))

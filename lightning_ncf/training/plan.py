@@ -58,12 +58,14 @@ class Plan(pl.LightningModule):
     def on_before_optimizer_step(self, optimizer: Any) -> None:
         # Gradients are already averaged over ranks here, so all ranks skip together.
         bad = []
+        # An untrained network has huge gradients by nature, and clipping copes with them.
+        limit = self.stage.skip_norm if self.global_step >= _WARM_UP_STEPS else math.inf
         for name, part in self.parts().items():
             trained = [parameter for parameter in part.parameters() if parameter.grad is not None]
             if not trained:
                 continue
             norm = nn.utils.clip_grad_norm_(trained, self.stage.clip_norm, foreach=True)
-            if not norm < self.stage.skip_norm:
+            if not norm < limit:
                 part.zero_grad()
                 bad.append(f"{name!r} (gradient norm {norm:.3g})")
         self._skipped_in_a_row = self._skipped_in_a_row + 1 if bad else 0
