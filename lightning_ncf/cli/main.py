@@ -1,6 +1,7 @@
 """Parse the command line, run the command, and turn bad input into one message."""
 
 import argparse
+import io
 import logging
 import sys
 from collections.abc import Sequence
@@ -11,6 +12,9 @@ from lightning_ncf.errors import InputError, TrainingDivergedError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Job logs are often not UTF-8, and an ε must not end a run.
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = _parser()
     options, rest = parser.parse_known_args(arguments)
     # argparse cannot take positionals on both sides of an option, so overrides come from the rest.
