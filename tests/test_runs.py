@@ -151,3 +151,12 @@ def test_online_without_a_key_is_refused_before_training(tmp_path, monkeypatch):
     with pytest.raises(ncf.InputError, match="no API key"):
         ncf.train("toy2", tmp_path, ["wandb.mode=online"])
     assert not list(tmp_path.rglob("*.ckpt"))
+
+
+def test_the_data_command_draws_given_values(digits, tmp_path):
+    values = str(digits / "t10k-morpho.csv")
+    command = ["data", "morphomnist", "--mnist", str(digits / "mnist"), "--out", str(tmp_path)]
+    assert main([*command, "--values", values, "--split", "t10k", "--workers", "1"]) == 0
+    name = "t10k-images-idx3-ubyte.gz"
+    assert (tmp_path / name).read_bytes() == (digits / name).read_bytes()
+    assert main([*command, "--split", "t10k"]) == 1

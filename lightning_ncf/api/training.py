@@ -54,8 +54,9 @@ def train(
     run.check_rows(model.fitted_on)
     pending = _pending(model, run, stages)
     is_first = rank_zero_only.rank == 0  # type: ignore[attr-defined]
-    if run.model.exists() and (run.evaluation / "report.html").exists():
-        log.info("%s is already finished; nothing was changed.", run.path)
+    report = run.evaluation / "report.html"
+    if run.model.exists() and report.exists():
+        log.info("%s is already finished; nothing was changed.\nReport: %s", run.path, report)
         return load(run.path)
     if is_first:
         run.claim(settings, model.fitted_on)

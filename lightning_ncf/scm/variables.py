@@ -101,4 +101,9 @@ class Variable(Section):
         low, high = self.domain if declared else self.support
         if (low, high) == UNBOUNDED or self.type == "positive":
             return self.type
-        return f"{self.type} ({'declared' if declared else 'seen'} from {low:.6g} to {high:.6g})"
+        ends = [
+            f"{word} {end:.6g}"
+            for word, end in (("from", low), ("up to", high))
+            if math.isfinite(end)
+        ]
+        return f"{self.type} ({'declared' if declared else 'seen'} {' '.join(ends)})"
