@@ -59,7 +59,7 @@ class Graph:
         )
         return [tuple(n for n in nodes if n in part) for part in nx.connected_components(links)]
 
-    def without(self, node: str) -> "Graph":
+    def without(self, node: str | None) -> "Graph":
         return Graph(
             [edge for edge in self.edges if node not in edge], [n for n in self.nodes if n != node]
         )

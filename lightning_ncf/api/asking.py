@@ -25,12 +25,11 @@ from lightning_ncf.scm.attributes import concatenate, take
 from lightning_ncf.scm.deep import DeepSCM
 from lightning_ncf.scm.encoding import decode, encode, in_place_of
 from lightning_ncf.scm.randomness import RowRandom
-from lightning_ncf.scm.variables import Values
+from lightning_ncf.scm.variables import Values, has_empty_cell
 
 _DRAWS_WHEN_INCOMPLETE = 64
 _MOST_DRAWS = 20_000_000
 _ROWS_AT_ONCE = 32_768
-_STATUS_NAMES = np.array([status.name for status in Status], dtype=object)
 
 
 def row_random(index: pd.Index, seed: int) -> RowRandom:
@@ -69,17 +68,15 @@ def ask(
     query = Query(scm, factual, noise, held, random, naturalness, DISTANCES[settings.distance])
     solution = Solution.join([solve(query[c], settings.method, settings) for c in chunks])
 
+    answered = (solution.status != Status.infeasible).cpu().numpy()
+    share = np.bincount(origin, answered) / np.bincount(origin)
     samples = None
     if len(origin) > len(rows):
         samples = decode(scm.variables, _answered(solution, solution.values))
         samples.index = pd.MultiIndex.from_arrays([rows.index.to_flat_index()[origin], number])
         samples.index.names = [rows.index.name or "row", "draw"]
         chosen = _typical_draws(query, solution, origin)
-        shares = np.bincount(origin, (solution.status != Status.infeasible).cpu().numpy())
-        share = shares / np.bincount(origin)
         query, solution = query[chosen], solution[chosen]
-    else:
-        share = (solution.status != Status.infeasible).double().cpu().numpy()
 
     def frame(values: Values) -> pd.DataFrame:
         return decode(scm.variables, values).set_axis(rows.index)
@@ -98,7 +95,7 @@ def ask(
         model=model,
         settings=settings,
         values=in_place_of(rows, scm.variables, _answered(solution, solution.values)),
-        status=series("status", _STATUS_NAMES[solution.status.cpu().numpy()]),
+        status=series("status", solution.status_names()),
         distance=series("distance", scores["distance"]),
         naturalness=series("naturalness", scores["naturalness"]),
         factual_naturalness=series("factual_naturalness", _naturalness(query, query.factual)),
@@ -126,7 +123,7 @@ def _check_names(model: DeepSCM, change: Mapping[str, Any], settings: QuerySetti
 
 def _draws(seen: Values, draws: int | None) -> tuple[np.ndarray, np.ndarray]:
     """For each draw, its row and its number within that row."""
-    incomplete = torch.stack([column.isnan() for column in seen.values()]).any(dim=0).cpu().numpy()
+    incomplete = has_empty_cell(seen.values()).cpu().numpy()
     counts = np.where(incomplete, draws or _DRAWS_WHEN_INCOMPLETE, draws or 1)
     if counts.sum() > max(_MOST_DRAWS, len(counts)):
         raise InputError(

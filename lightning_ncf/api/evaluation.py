@@ -61,7 +61,7 @@ def evaluate(
     offline = {"mode": "offline"} | changes.get("wandb", {})
     loaded = load_model(Model, path, changes | {"trainer": one_device, "wandb": offline})
     folder = _free_folder(path.parent) if out is None else Path(out)
-    if any((folder / name).exists() for name in _FILES):
+    if _holds_results(folder):
         raise InputError(f"{folder} already holds an evaluation. Choose another --out.")
     source, data = open_source(loaded.config), loaded.config.data
     if data.source == "table" and data.test_table is None:
@@ -79,9 +79,13 @@ def _dotted(changes: Any, prefix: str = "") -> list[str]:
     return [key for name, value in changes.items() for key in _dotted(value, f"{prefix}.{name}")]
 
 
+def _holds_results(folder: Path) -> bool:
+    return any((folder / name).exists() for name in _FILES)
+
+
 def _free_folder(parent: Path) -> Path:
     folders = (parent / f"evaluation{f'-{n}' if n > 1 else ''}" for n in itertools.count(1))
-    return next(each for each in folders if not any((each / name).exists() for name in _FILES))
+    return next(each for each in folders if not _holds_results(each))
 
 
 def _check_same_split(model: Model, source: Source) -> None:

@@ -18,6 +18,7 @@ from lightning_ncf.metrics.model_check import check_model
 from lightning_ncf.scm.deep import DeepSCM
 from lightning_ncf.scm.encoding import decode, encode
 from lightning_ncf.scm.randomness import RowRandom
+from lightning_ncf.scm.variables import has_empty_cell
 
 
 class Model(DeepSCM):
@@ -52,7 +53,7 @@ class Model(DeepSCM):
         for name in sorted(self.variables, key=[str(label) for label in rows.columns].index):
             if not self.variables[name].is_nominal:
                 involved = (name, *self.graph.parents(name))
-                empty = torch.stack([values[each].isnan() for each in involved]).any(dim=0)
+                empty = has_empty_cell(values[each] for each in involved)
                 filled = {each: values[each].nan_to_num() for each in involved}
                 noise = self.scm[name](filled).abduct(filled[name], random)
                 columns[name] = noise.masked_fill(empty, torch.nan).cpu().numpy()

@@ -15,7 +15,7 @@ from lightning_ncf.counterfactuals.distances import DISTANCES
 from lightning_ncf.counterfactuals.lagrangian import check_applies
 from lightning_ncf.counterfactuals.methods import solve
 from lightning_ncf.counterfactuals.naturalness import Naturalness
-from lightning_ncf.counterfactuals.query import Query, Solution, Status
+from lightning_ncf.counterfactuals.query import Query, Solution
 from lightning_ncf.data_modules.rows import Rows
 from lightning_ncf.metrics.judges import Judge, Outcome
 from lightning_ncf.metrics.summary import change_name
@@ -38,6 +38,11 @@ class _Line:
     solution: Solution | None = None
     like: "_Line | None" = None
     columns: dict[str, Tensor] = field(default_factory=dict)
+    # Per row: its image if it is kept for display, or None.
+    images: np.ndarray = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.images = np.full(len(self.outcome.index), None, dtype=object)
 
     def fresh(self) -> Tensor:
         """The rows that no earlier line has drawn and judged already."""
@@ -88,8 +93,8 @@ class Evaluator:
         )
         lines = [_Line({"method": "factual"}, factual), *self._solve(factual)]
         with torch.autocast(self._model.device.type, enabled=False):
-            images = self._judge(lines, batch)
-        return pd.concat([self._frame(*pair) for pair in zip(lines, images, strict=True)])
+            self._judge(lines, batch)
+        return pd.concat([self._frame(line) for line in lines])
 
     def _solve(self, factual: Outcome) -> Iterator[_Line]:
         scm, settings = self._model.scm, self._settings
@@ -123,13 +128,12 @@ class Evaluator:
                 first = first or line
                 yield line
 
-    def _judge(self, lines: list[_Line], batch: Rows) -> list[np.ndarray]:
-        """Fill each line's columns, and return the images that are kept for display.
+    def _judge(self, lines: list[_Line], batch: Rows) -> None:
+        """Fill each line's columns and images.
 
         Images go in small chunks, and each is abducted once for all lines.
         """
         node = self._model.image if batch.images is not None else None
-        kept = {id(line): np.full(len(batch), None, dtype=object) for line in lines}
         positions = torch.arange(len(batch), device=batch.index.device)
         fresh = [line.fresh() for line in lines]
         pictured = torch.isin(batch.index, self._pictured)
@@ -149,14 +153,13 @@ class Evaluator:
                 if outcome.images is not None:
                     shown = pictured[rows]
                     for row, image in zip(rows[shown].tolist(), outcome.images[shown], strict=True):
-                        kept[id(line)][row] = image.cpu().numpy()
+                        line.images[row] = image.cpu().numpy()
         for line, is_fresh in zip(lines, fresh, strict=True):
             if line.like is not None:
                 same = ~is_fresh.cpu()
-                kept[id(line)][same.numpy()] = kept[id(line.like)][same.numpy()]
+                line.images[same.numpy()] = line.like.images[same.numpy()]
                 for name, column in line.like.columns.items():
                     line.columns.setdefault(name, column.clone())[same] = column[same]
-        return list(kept.values())
 
     def _record(self, line: _Line, rows: Tensor, outcome: Outcome) -> None:
         costly = torch.isin(outcome.index, self._costly)
@@ -168,21 +171,19 @@ class Evaluator:
                     line.columns[name] = torch.full(shape, torch.nan, dtype=figures.dtype)
                 line.columns[name][judged.cpu()] = figures.cpu()
 
-    def _frame(self, line: _Line, images: np.ndarray) -> pd.DataFrame:
+    def _frame(self, line: _Line) -> pd.DataFrame:
         variables, outcome = self._model.variables, line.outcome
         columns: dict[str, Any] = {"index": outcome.index.cpu().numpy()}
         columns |= {"change": "", "targets": "", "eps": np.nan} | line.keys
         if line.solution is not None:
-            columns["status"] = np.array([s.name for s in Status])[
-                line.solution.status.cpu().numpy()
-            ]
+            columns["status"] = line.solution.status_names()
             columns["distance"] = line.solution.distance.cpu().numpy()
         for name, variable in variables.items():
             column = decode_column(variable, outcome.values[name])
             columns[f"value/{name}"] = column.astype("str") if column.dtype == object else column
         for name, figures in line.columns.items():
             columns[name] = figures.numpy() if figures.dim() == 1 else list(figures.numpy())
-        frame = pd.DataFrame(columns | {"image": images})
+        frame = pd.DataFrame(columns | {"image": line.images})
         if line.solution is None:
             return frame
         # An infeasible row gets no values. Its closest attempt is a line of its own.

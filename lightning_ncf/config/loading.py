@@ -34,7 +34,7 @@ def checked(raw: Any, source: str) -> Config:
         graph.require([image], "data.image_column")
         if graph.descendants(image) or not graph.parents(image):
             raise InputError(f"The image {image!r} must have causes in the graph, and no effects.")
-    attributes = graph if image is None else graph.without(image)
+    attributes = graph.without(image)
     attributes.require(config.variables, "variables")
     attributes.require(
         [n for names in config.evaluation.change for n in names], "evaluation.change"

@@ -3,6 +3,7 @@
 import enum
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -134,6 +135,9 @@ class Solution:
             torch.cat([chunk.status for chunk in chunks]),
             torch.cat([chunk.distance for chunk in chunks]),
         )
+
+    def status_names(self) -> np.ndarray:
+        return np.array([status.name for status in Status], dtype=object)[self.status.cpu().numpy()]
 
     def __getitem__(self, rows: Tensor | slice) -> "Solution":
         return Solution(take(self.values, rows), self.status[rows], self.distance[rows])

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lightning_ncf.scm.attributes import take
 from lightning_ncf.scm.encoding import encode
-from lightning_ncf.scm.variables import Values, Variable
+from lightning_ncf.scm.variables import Values, Variable, has_empty_cell
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Rows:
 
     def complete(self) -> "Rows":
         """The rows with no empty cell."""
-        whole = ~torch.stack([column.isnan() for column in self.values.values()]).any(dim=0)
+        whole = ~has_empty_cell(self.values.values())
         return self if whole.all() else self[whole]
 
 

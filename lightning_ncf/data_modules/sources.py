@@ -1,5 +1,6 @@
 """Where a run's rows come from. A source has a `training` and a `test` method."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
@@ -49,16 +50,17 @@ class TableSource:
         # Numbered from 1, as messages and people count rows.
         return Split(table.set_axis(table.index + 1))
 
+    @cached_property
     def _split(self) -> tuple[Split, Split]:
         return hold_out(self._read(self._data.table), self._data.test_share, self._data.seed)
 
     def training(self) -> tuple[Split, Split]:
-        rows = self._read(self._data.table) if self._data.test_table else self._split()[0]
+        rows = self._read(self._data.table) if self._data.test_table else self._split[0]
         return hold_out(rows, self._data.validation_share, self._data.seed)
 
     def test(self) -> TestSet:
         return TestSet(
-            self._read(self._data.test_table) if self._data.test_table else self._split()[1]
+            self._read(self._data.test_table) if self._data.test_table else self._split[1]
         )
 
 

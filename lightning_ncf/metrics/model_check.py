@@ -10,6 +10,7 @@ from torch.special import gammaincc, legendre_polynomial_p, ndtr
 from lightning_ncf.scm.attributes import AttributeSCM
 from lightning_ncf.scm.conditionals import Nominal
 from lightning_ncf.scm.randomness import RowRandom
+from lightning_ncf.scm.regression import unexplained
 from lightning_ncf.scm.variables import Values, Variable
 
 # A finding must be both beyond chance, over all tests together, and large enough to matter.
@@ -50,12 +51,13 @@ def _check(
     parents = scm.graph.parents(name)
     constant = torch.ones_like(value)[:, None]
     known = _orthonormal(torch.cat([constant, *(bases[parent] for parent in parents)], dim=1))
+    level = _orthonormal(constant)
     surprise = _orthonormal(surprise - surprise.mean(dim=0))
     dependence = {}
     for other in sorted(set(scm.graph.nodes) - scm.graph.descendants(name) - {name}):
         # Of a variable that is no parent, only what the parents do not tell can be news.
-        given = _orthonormal(constant) if other in parents else known
-        news = _orthonormal(bases[other] - given @ (given.T @ bases[other]))
+        given = level if other in parents else known
+        news = _orthonormal(unexplained(bases[other], given))
         dependence[other] = _dependence(surprise, news)
     found = [
         other

@@ -23,14 +23,13 @@ JUDGE_TITLES = {
     "truth": "Against the truth",
     "unchanged": "Factual image against the truth",
     "reversal": "Changed back",
-    "composition": "After null changes",
 }
 
 
 def render_page(results: Results) -> str:
     metrics = results.metrics
     graph, image = as_graph(metrics["config"]["graph"]), metrics["config"]["data"]["image_column"]
-    attributes = graph if image is None else graph.without(image)
+    attributes = graph.without(image)
     environment = Environment(
         loader=PackageLoader("lightning_ncf.report"), autoescape=True, undefined=StrictUndefined
     )

@@ -84,7 +84,7 @@ class DeepSCM(nn.Module):
         # A digest of the rows that it was fitted on; see `data_modules.rows.fingerprint`.
         self.fitted_on = ""
         image = config.data.image_column
-        attributes = self.graph if image is None else self.graph.without(image)
+        attributes = self.graph.without(image)
         with seeded(config.seed, "attributes"):
             self.scm = AttributeSCM.untrained(attributes, variables, config.mechanisms)
         self.image: ImageNode | None = None

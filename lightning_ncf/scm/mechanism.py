@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_ncf.scm.conditionals import Conditional, Ordered
-from lightning_ncf.scm.variables import Values, Variable
+from lightning_ncf.scm.variables import Values, Variable, has_empty_cell
 from lightning_ncf.scm.warps import Warp
 
 
@@ -27,7 +27,7 @@ class Mechanism(nn.Module):
     def complete_rows(self, values: Values) -> Values:
         """The rows in which this variable and its parents all have a value."""
         names = [variable.name for variable in (self.variable, *self.parents)]
-        empty = torch.stack([values[name].isnan() for name in names]).any(dim=0)
+        empty = has_empty_cell(values[name] for name in names)
         return {name: values[name][~empty] for name in names}
 
 

@@ -5,6 +5,7 @@ level. NaN is an empty cell.
 """
 
 import math
+from collections.abc import Iterable
 from functools import cached_property
 
 import torch
@@ -18,6 +19,11 @@ Range = tuple[float, float]
 Values = dict[str, Tensor]
 
 UNBOUNDED: Range = (-math.inf, math.inf)
+
+
+def has_empty_cell(columns: Iterable[Tensor]) -> Tensor:
+    """Per row."""
+    return torch.stack([column.isnan() for column in columns]).any(dim=0)
 
 
 class Variable(Section):

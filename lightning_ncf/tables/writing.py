@@ -2,12 +2,12 @@
 
 import csv
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import pandas as pd
 import pyarrow as pa
 
 from lightning_ncf.errors import InputError
+from lightning_ncf.files import replacing
 from lightning_ncf.tables.formulas import escape
 
 
@@ -24,9 +24,7 @@ def write_csv(frame: pd.DataFrame, path: str | Path) -> None:
     # Older versions of Python leave a lone carriage return unquoted, which would split its row.
     quote_all = any(text.str.contains("\r", regex=False).any() for text in texts)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=path.parent, prefix=".writing-") as staging:
-            staged = Path(staging, "table.csv")
+        with replacing(path) as staged:
             safe.to_csv(
                 staged,
                 index=False,
@@ -34,7 +32,6 @@ def write_csv(frame: pd.DataFrame, path: str | Path) -> None:
                 lineterminator="\n",
                 quoting=csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL,
             )
-            staged.replace(path)
     except OSError as error:
         raise InputError(
             f"Cannot write {path}: {error.strerror}. Close it if it is open, or write elsewhere."

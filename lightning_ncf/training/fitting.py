@@ -1,6 +1,5 @@
 """From tables to an untrained model, and through the stages that train it."""
 
-import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -21,8 +20,6 @@ from lightning_ncf.training.images import FineTuningPlan, ImagePlan, PredictorPl
 from lightning_ncf.training.plan import Plan
 from lightning_ncf.training.trainers import fit_plan
 
-log = logging.getLogger(__name__)
-
 Model = TypeVar("Model", bound=DeepSCM)
 
 _CALIBRATION_ROWS = 4096
@@ -35,7 +32,7 @@ def build_model(
     validation: Split,
 ) -> tuple[Model, Rows, Rows]:
     """Infer the variables from the rows that are fitted on, and encode those rows."""
-    names = [name for name in as_graph(config.graph).nodes if name != config.data.image_column]
+    names = as_graph(config.graph).without(config.data.image_column).nodes
     variables = infer_variables(pd.concat([train.table, validation.table]), names, config.variables)
     shape = None if train.images is None else (*train.images.shape[1:],)
     model = kind(config, variables, shape)  # type: ignore[arg-type]
