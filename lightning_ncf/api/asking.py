@@ -12,7 +12,8 @@ from torch import Tensor
 
 from lightning_ncf.api.answer import Answer
 from lightning_ncf.api.changes import target_values
-from lightning_ncf.api.pictures import ImageQuery, read_images
+from lightning_ncf.api.pictures import ImageQuery
+from lightning_ncf.api.row_images import read_images
 from lightning_ncf.config.queries import QuerySettings
 from lightning_ncf.counterfactuals.distances import DISTANCES
 from lightning_ncf.counterfactuals.evidence import complete

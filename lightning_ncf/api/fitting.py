@@ -13,7 +13,8 @@ from lightning_ncf.data_modules.splits import Split, hold_out
 from lightning_ncf.graph import as_graph
 from lightning_ncf.scm.encoding import select_columns
 from lightning_ncf.tables import read_table
-from lightning_ncf.training.fitting import build_model, describe_data, train_stage
+from lightning_ncf.training.building import build_model, describe_data
+from lightning_ncf.training.fitting import train_stage
 
 
 def fit(

@@ -17,13 +17,8 @@ from lightning_ncf.config.loading import load_config
 from lightning_ncf.data_modules.rows import Rows
 from lightning_ncf.data_modules.sources import open_source
 from lightning_ncf.errors import InputError, listing
-from lightning_ncf.training.fitting import (
-    build_model,
-    describe_data,
-    stage_names,
-    stage_network,
-    train_stage,
-)
+from lightning_ncf.training.building import build_model, describe_data
+from lightning_ncf.training.fitting import stage_names, stage_network, train_stage
 from lightning_ncf.training.run_folder import RunFolder
 from lightning_ncf.training.tracking import tracking
 from lightning_ncf.training.trainers import accelerator

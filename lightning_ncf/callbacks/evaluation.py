@@ -9,7 +9,7 @@ import torch
 
 from lightning_ncf.callbacks.evaluator import Evaluator, planned_changes
 from lightning_ncf.callbacks.logs import log_results
-from lightning_ncf.config.schema import EvaluationConfig
+from lightning_ncf.config.evaluation import EvaluationConfig
 from lightning_ncf.data_modules.rows import Rows
 from lightning_ncf.errors import InputError
 from lightning_ncf.metrics import judges as builtin

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from lightning_ncf.config.schema import EvaluationConfig
+from lightning_ncf.config.evaluation import EvaluationConfig
 from lightning_ncf.counterfactuals.distances import DISTANCES
 from lightning_ncf.counterfactuals.lagrangian import check_applies
 from lightning_ncf.counterfactuals.methods import solve

@@ -7,7 +7,8 @@ from typing import Any
 
 import yaml
 
-from lightning_ncf.config.schema import PATH_KEYS, Config, merged
+from lightning_ncf.config.data import PATH_KEYS
+from lightning_ncf.config.schema import Config, merged
 from lightning_ncf.errors import InputError, listing
 from lightning_ncf.graph import Graph, as_graph
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from lightning_ncf.config.schema import Targets
+from lightning_ncf.config.evaluation import Targets
 from lightning_ncf.scm.randomness import RowRandom
 from lightning_ncf.scm.variables import Variable
 

@@ -83,6 +83,8 @@ class DeepSCM(nn.Module):
         self.graph = as_graph(config.graph)
         # A digest of the rows that it was fitted on; see `data_modules.rows.fingerprint`.
         self.fitted_on = ""
+        # The value in a 16-bit image file that becomes 255.
+        self.white_level = 65535
         image = config.data.image_column
         attributes = self.graph.without(image)
         with seeded(config.seed, "attributes"):

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lightning_ncf.config.schema import StageConfig
+from lightning_ncf.config.training import StageConfig
 from lightning_ncf.data_modules.rows import Rows
 from lightning_ncf.errors import InputError
 from lightning_ncf.scm.attributes import AttributeSCM, take

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from lightning_ncf.config.schema import StageConfig
+from lightning_ncf.config.training import StageConfig
 from lightning_ncf.data_modules.rows import Rows
 from lightning_ncf.scm.deep import DeepSCM
 from lightning_ncf.scm.images.fine_tuning import FineTuning

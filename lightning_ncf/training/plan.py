@@ -8,7 +8,7 @@ import pytorch_lightning as pl
 import torch
 from torch import nn
 
-from lightning_ncf.config.schema import StageConfig
+from lightning_ncf.config.training import StageConfig
 from lightning_ncf.errors import TrainingDivergedError
 from lightning_ncf.scm.deep import derive_seed
 

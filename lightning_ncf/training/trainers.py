@@ -17,7 +17,7 @@ from pytorch_lightning.utilities.warnings import PossibleUserWarning
 from torch import Tensor
 
 from lightning_ncf.checkpoint import read_tensors, write_tensors
-from lightning_ncf.config.schema import TrainerConfig
+from lightning_ncf.config.training import TrainerConfig
 from lightning_ncf.data_modules.module import CausalDataModule
 from lightning_ncf.data_modules.rows import Rows
 from lightning_ncf.errors import InputError

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_ncf.config.schema import DataConfig
+from lightning_ncf.config.data import DataConfig
 from lightning_ncf.data_modules.morphomnist import files, morphology, sources
 from lightning_ncf.data_modules.splits import Split, TestSet, hold_out
 from lightning_ncf.errors import InputError

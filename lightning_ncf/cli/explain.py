@@ -1,0 +1,7 @@
+"""`ncf explain`."""
+
+from lightning_ncf.cli.parsing import Commands
+
+
+def register(commands: Commands) -> None:
+    pass
