@@ -3,7 +3,6 @@
 from typing import Any
 
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from lightning_ncf.graph import Graph, as_graph
@@ -15,6 +14,7 @@ from lightning_ncf.report.figures import (
     image_uri,
     pick_axes,
 )
+from lightning_ncf.report.html import render
 from lightning_ncf.report.text import METHOD_NAMES, findings, query_title
 
 JUDGE_TITLES = {
@@ -30,10 +30,8 @@ def render_page(results: Results) -> str:
     metrics = results.metrics
     graph, image = as_graph(metrics["config"]["graph"]), metrics["config"]["data"]["image_column"]
     attributes = graph.without(image)
-    environment = Environment(
-        loader=PackageLoader("lightning_ncf.report"), autoescape=True, undefined=StrictUndefined
-    )
-    return environment.get_template("report.html").render(
+    return render(
+        "report.html",
         metrics=metrics,
         graph=graph,
         has_images=bool(results.images),

@@ -1,0 +1,13 @@
+"""Filling a page's template. Whatever users wrote is escaped."""
+
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("lightning_ncf.report"), autoescape=True, undefined=StrictUndefined
+)
+
+
+def render(template: str, **values: Any) -> str:
+    return _TEMPLATES.get_template(template).render(**values)
