@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from lightning_ncf.data_modules.packed import PackedImages
 from lightning_ncf.scm.attributes import take
 from lightning_ncf.scm.encoding import encode
 from lightning_ncf.scm.variables import Values, Variable, has_empty_cell
@@ -17,13 +18,11 @@ from lightning_ncf.scm.variables import Values, Variable, has_empty_cell
 class Rows:
     index: Tensor
     values: Values
-    # uint8 [rows, channels, height, width]
-    images: Tensor | None = None
+    # uint8 [rows, channels, height, width]: a tensor, or `PackedImages` until `to` reads them.
+    images: Any = None
 
     @classmethod
-    def of(
-        cls, variables: dict[str, Variable], table: pd.DataFrame, images: Tensor | None = None
-    ) -> "Rows":
+    def of(cls, variables: dict[str, Variable], table: pd.DataFrame, images: Any = None) -> "Rows":
         """Rows are keyed by the table's index if it is unique integers, and else by position."""
         keyed = table.index.dtype.kind in "iu" and table.index.is_unique
         index = torch.tensor(table.index.to_numpy("int64")) if keyed else torch.arange(len(table))
@@ -48,8 +47,10 @@ class Rows:
 
 
 def fingerprint(rows: Rows) -> str:
-    """Tells whether two sets of rows have the same keys and attributes."""
+    """Tells whether two sets of rows have the same keys, attributes and packed images."""
     digest = hashlib.sha256(rows.index.numpy().tobytes())
     for name in sorted(rows.values):
         digest.update(rows.values[name].nan_to_num().float().numpy().tobytes())
+    if isinstance(rows.images, PackedImages):
+        digest.update(rows.images.pack.digest.encode())
     return digest.hexdigest()[:16]

@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from lightning_ncf.config.schema import Config
+from lightning_ncf.data_modules.ident import IdentSource
 from lightning_ncf.data_modules.splits import Split, TestSet, hold_out
 from lightning_ncf.data_modules.toys import toy_scm
 from lightning_ncf.errors import InputError
@@ -29,6 +30,8 @@ def open_source(config: Config) -> Source:
         from lightning_ncf.data_modules.morphomnist.source import MorphoMnistSource
 
         return MorphoMnistSource(config.data)
+    if config.data.source == "3dident":
+        return IdentSource(config)
     if config.data.image_column is not None:
         raise InputError(
             "Images from a table's column cannot be read yet. Leave out data.image_column, or "

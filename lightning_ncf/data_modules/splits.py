@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from torch import Tensor
 
 from lightning_ncf.errors import InputError
 
@@ -16,8 +15,8 @@ MOST_HELD_OUT = 20_000
 
 class Split(NamedTuple):
     table: pd.DataFrame
-    # uint8 [rows, channels, height, width]
-    images: Tensor | None = None
+    # As in `Rows`.
+    images: Any = None
 
     def take(self, rows: np.ndarray) -> "Split":
         return Split(self.table.iloc[rows], None if self.images is None else self.images[rows])

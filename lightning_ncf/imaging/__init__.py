@@ -1,0 +1,1 @@
+"""Image files, archives and packs, without torch, so that worker processes start quickly."""
