@@ -1,0 +1,1 @@
+"""Bayesian hierarchical counterfactual explanations (Raman et al., 2023)."""
