@@ -9,7 +9,7 @@ from lightning_ncf.config.data import PATH_KEYS, DataConfig
 from lightning_ncf.config.evaluation import EvaluationConfig
 from lightning_ncf.config.images import FineTuningConfig, ImageModelConfig, PredictorConfig
 from lightning_ncf.config.queries import Name
-from lightning_ncf.config.tracking import WandbConfig
+from lightning_ncf.config.tracking import LoggingConfig, WandbConfig
 from lightning_ncf.config.training import Stages, TrainerConfig
 from lightning_ncf.config.variables import Declaration, MechanismConfig
 
@@ -55,6 +55,7 @@ class Config(Section):
     trainer: TrainerConfig = TrainerConfig()
     evaluation: EvaluationConfig = EvaluationConfig()
     wandb: WandbConfig = WandbConfig()
+    logging: LoggingConfig = LoggingConfig()
     seed: Seed = 0
 
     @model_validator(mode="before")

@@ -85,6 +85,9 @@ class DeepSCM(nn.Module):
         self.fitted_on = ""
         # The value in a 16-bit image file that becomes 255.
         self.white_level = 65535
+        # The steps that each stage took, and the last figures of training and evaluation.
+        self.steps: dict[str, int] = {}
+        self.figures: dict[str, float] = {}
         image = config.data.image_column
         attributes = self.graph.without(image)
         with seeded(config.seed, "attributes"):

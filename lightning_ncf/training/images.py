@@ -76,7 +76,9 @@ class FineTuningPlan(ImagePlan):
         self._causes = model.scm.graph.with_ancestors(p.name for p in model.image.parents)
         assert calibration.images is not None
         chunks = model.image.chunks(calibration.images)
-        self.constraint.calibrate(self.mechanism, (self.inputs(calibration[c]) for c in chunks))
+        self.constraint.calibrate(
+            self.mechanism, (self.inputs(calibration[c].to("cpu")) for c in chunks)
+        )
 
     def training_step(self, batch: Rows, batch_idx: int) -> Tensor:
         with torch.no_grad():
