@@ -9,7 +9,8 @@ import pandas as pd
 from lightning_ncf.api.model import Model
 from lightning_ncf.config.loading import checked, spelled_out
 from lightning_ncf.config.schema import merged
-from lightning_ncf.data_modules.splits import Split, hold_out
+from lightning_ncf.data_modules.splits import Split, divide
+from lightning_ncf.errors import InputError
 from lightning_ncf.graph import as_graph
 from lightning_ncf.scm.encoding import select_columns
 from lightning_ncf.tables import read_table
@@ -43,12 +44,17 @@ def fit(
         "trainer": {"progress": verbose, "accelerator": "cpu"},
     }
     config = checked(merged(raw, sections), "the arguments of fit")
+    if config.data.image_column is not None:
+        raise InputError(
+            "ncf.fit learns from a table alone. For images, name the table and its image column "
+            "in a config file (data.table, data.image_column), and call ncf.train(config, out)."
+        )
+    columns = [*graph.nodes, *config.data.splitting_columns]
     if isinstance(table, str | PathLike):
-        table = read_table(str(table), graph.nodes)
-    rows = Split(pd.DataFrame(select_columns(table, graph.nodes)))
-    model, train, validation = build_model(
-        Model, config, *hold_out(rows, config.data.validation_share, config.seed)
-    )
+        table = read_table(str(table), dict.fromkeys(columns))
+    rows = Split(pd.DataFrame(select_columns(table, columns)))
+    sides = divide(rows, config.data.model_copy(update={"seed": config.seed}), hold_test=False)
+    model, train, validation = build_model(Model, config, sides["train"], sides["validation"])
     if verbose:
         print(describe_data(model, train, validation))
     train_stage(model, "attributes", train, validation)

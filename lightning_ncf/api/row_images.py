@@ -1,50 +1,79 @@
 """Reading the images of the rows that are asked about."""
 
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
 from einops import rearrange
-from PIL import Image
 from torch import Tensor
 
-from lightning_ncf.errors import InputError
-from lightning_ncf.scm.deep import ImageNode
+from lightning_ncf.imaging.decoding import (
+    ImageError,
+    Size,
+    TooLargeError,
+    decode,
+    locate,
+    resized,
+    size_text,
+)
+from lightning_ncf.imaging.faults import Fault, refuse
+from lightning_ncf.imaging.tones import FULL_WHITE, peak_of, to_8_bits, too_bright, with_channels
+from lightning_ncf.scm.deep import DeepSCM, ImageNode
+
+
+class RowImages(NamedTuple):
+    # uint8 [rows, channels, height, width], as the model takes them.
+    pixels: Tensor
+    # uint8 [height, width, channels], in the model's channels and each at its own size.
+    originals: list[np.ndarray]
+
+
+def read_row_images(model: DeepSCM, rows: pd.DataFrame) -> RowImages | None:
+    """None if the model has no image, or the rows come without theirs."""
+    if model.image is None:
+        return None
+    return _read(model.image, rows, model.white_level, model.config.data.size is not None)
 
 
 def read_images(node: ImageNode, rows: pd.DataFrame) -> Tensor | None:
-    """uint8 [rows, channels, height, width], or None if the rows come without their images."""
+    found = _read(node, rows, FULL_WHITE, False)
+    return found and found.pixels
+
+
+def _read(node: ImageNode, rows: pd.DataFrame, white_level: int, resizes: bool) -> RowImages | None:
     if node.name not in rows.columns:
         return None
-    images = np.empty((len(rows), *node.shape), dtype=np.uint8)
-    for i, (label, cell) in enumerate(rows[node.name].items()):
-        images[i] = _read_image(cell, node, f"Row {label!r}, column {node.name!r}")
-    return torch.from_numpy(images)
-
-
-def _read_image(cell: Any, node: ImageNode, place: str) -> np.ndarray:
     channels, height, width = node.shape
-    if pd.api.types.is_scalar(cell) and pd.isna(cell):
-        raise InputError(f"{place} is empty. Give every row an image.")
-    if isinstance(cell, str | PathLike):
+
+    def as_the_model(pixels: np.ndarray) -> np.ndarray:
+        return with_channels(to_8_bits(pixels, white_level), channels)
+
+    images = np.empty((len(rows), *node.shape), dtype=np.uint8)
+    originals, faults = [], []
+    for i, (label, cell) in enumerate(rows[node.name].items()):
+        path = locate(cell) if isinstance(cell, str | PathLike) else None
         try:
-            with Image.open(str(cell)) as file:
-                # Converting 16-bit grey would clip it, so it is left to be refused below.
-                is_deep = file.mode.startswith(("I", "F"))
-                cell = np.asarray(
-                    file if is_deep else file.convert("L" if channels == 1 else "RGB")
-                )
-        except OSError as error:
-            raise InputError(f"{place}: cannot read the image {cell}: {error}") from None
-    pixels = np.atleast_3d(np.asarray(cell))
-    is_bytes = (
-        pixels.dtype.kind in "ui" and pixels.size and 0 <= pixels.min() <= pixels.max() <= 255
-    )
-    if not is_bytes or pixels.shape != (height, width, channels):
-        raise InputError(
-            f"{place}: expected the path of an 8-bit image, or a uint8 array, of shape "
-            f"{(height, width, channels)}, but found {pixels.dtype} of shape {pixels.shape}."
-        )
-    return rearrange(pixels, "h w c -> c h w")
+            pixels = _decode(path or cell, None if resizes else (height, width), white_level)
+        except ImageError as error:
+            faults.append(Fault(f"column {node.name!r}", label, path, str(error)))
+        else:
+            images[i] = rearrange(as_the_model(resized(pixels, (height, width))), "h w c -> c h w")
+            originals.append(as_the_model(pixels))
+    refuse(faults, "Mend them, or take their rows out.")
+    return RowImages(torch.from_numpy(images), originals)
+
+
+def _decode(cell: Any, size: Size | None, white_level: int) -> np.ndarray:
+    is_empty = pd.api.types.is_scalar(cell) and pd.isna(cell)
+    try:
+        pixels = decode(None if is_empty else cell, None if size is None else max(size))
+        found = pixels.shape[:2]
+    except TooLargeError as error:
+        found = error.size
+    if size is not None and found != size:
+        raise ImageError(f"is {size_text(found)}, but the model's are {size_text(size)}")
+    if peak_of(pixels) > white_level:
+        raise ImageError(too_bright(peak_of(pixels), white_level))
+    return pixels

@@ -1,14 +1,23 @@
 """Where a run's rows come from, and how they are split."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from lightning_ncf.config.base import Section, Seed
+from lightning_ncf.config.queries import Name
 
 Share = Annotated[float, Field(gt=0, le=0.5)]
 PATH_KEYS = ("table", "test_table", "root", "mnist", "cache")
 Side = Annotated[int, Field(ge=4, le=256)]
+_SOURCES_OF = {
+    "image_column": ("table", "morphomnist", "3dident"),
+    "image_size": ("table", "3dident"),
+    "white_level": ("table", "3dident"),
+    "subset": ("3dident",),
+    "split_column": ("table",),
+    "group_column": ("table",),
+}
 
 
 class DataConfig(Section):
@@ -24,9 +33,26 @@ class DataConfig(Section):
     white_level: Annotated[int, Field(ge=1, le=65535)] | None = None
     cache: str | None = None
     subset: Literal["all", "strong"] = "all"
+    split_column: Name | None = None
+    group_column: Name | None = None
     validation_share: Share = 0.15
     test_share: Share = 0.15
     seed: Seed = 0
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        given = self.model_dump(exclude_defaults=True)
+        for key, sources in _SOURCES_OF.items():
+            if key in given and self.source not in sources:
+                raise ValueError(f"{key} is for the source {' or '.join(sources)}. Leave it out")
+        for key in ("image_size", "white_level"):
+            if key in given and self.image_column is None:
+                raise ValueError(f"{key} needs image_column, the name of the image in the graph")
+        return self
+
+    @property
+    def splitting_columns(self) -> list[str]:
+        return [name for name in (self.split_column, self.group_column) if name is not None]
 
     @property
     def size(self) -> tuple[int, int] | None:

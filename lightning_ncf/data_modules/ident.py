@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lightning_ncf.config.schema import Config
+from lightning_ncf.config.data import DataConfig
 from lightning_ncf.data_modules.packs import pack_splits
 from lightning_ncf.data_modules.splits import Split, TestSet, hold_out
 from lightning_ncf.errors import InputError, listing
 from lightning_ncf.imaging.archives import Archive, Member
 from lightning_ncf.imaging.cache import cached_pack
+from lightning_ncf.imaging.image_sets import ImageSet, Part, signature
 from lightning_ncf.imaging.pack import Pack, is_pack
-from lightning_ncf.imaging.packing import ImageSet, Part, pack_images, signature
+from lightning_ncf.imaging.packing import pack_images
 
 # Each factor's column in raw_latents.npy.
 FACTORS = {"d": 0, "h": 1, "v": 2, "alpha": 3, "gamma": 5, "beta": 6, "b": 9}
@@ -31,40 +32,46 @@ _LAYOUT = f"{{train,test}}/{_SAMPLES}/*.png and {{train,test}}/{_LATENTS}"
 
 
 class IdentSource:
-    def __init__(self, config: Config) -> None:
-        self._data, self._progress = config.data, config.trainer.progress
-        self._root = root_of(config)
+    def __init__(self, data: DataConfig, progress: bool = True, workers: int | None = None) -> None:
+        self._workers = workers
+        self._data, self._progress, self._root = data, progress, root_of(data)
 
-    @cached_property
-    def _splits(self) -> dict[str, Split]:
+    def _packed(self) -> dict[str, Split]:
         root, size = self._root, self._data.size
         if is_pack(root):
-            return pack_splits(Pack(root), FACTORS, size)
+            return pack_splits(Pack(root), list(FACTORS), size)
         signed = signature(source_files(root), size)
 
         def write(path: Path) -> None:
             with open_ident(root) as images:
-                pack_images(images, path, size, signed, progress=self._progress)
+                pack_images(images, path, size, signed, self._workers, self._progress)
 
         return pack_splits(cached_pack(self._data.cache, (root, size), signed, write))
 
+    @cached_property
+    def splits(self) -> dict[str, Split]:
+        """The subset's rows, by the published names of the splits."""
+        return {
+            SPLITS[name]: split.take(subset_rows(split.table, self._data.subset))
+            for name, split in self._packed().items()
+        }
+
     def _read(self, name: str) -> Split:
-        if name not in self._splits:
-            raise InputError(f"{self._root} has no {SPLITS[name]} split. It needs {_LAYOUT}.")
-        split = self._splits[name]
-        return split.take(subset_rows(split.table, self._data.subset))
+        if name not in self.splits:
+            raise InputError(f"{self._root} has no {name} split. It needs {_LAYOUT}.")
+        return self.splits[name]
 
     def training(self) -> tuple[Split, Split]:
-        return hold_out(self._read("table"), self._data.validation_share, self._data.seed)
+        return hold_out(self._read("train"), self._data.validation_share, self._data.seed)
 
     def test(self) -> TestSet:
-        return TestSet(self._read("test_table"))
+        return TestSet(self._read("test"))
 
 
-def root_of(config: Config) -> Path:
-    if config.data.root is None:
+def root_of(data: DataConfig) -> Path:
+    if data.root is None:
         raise InputError(f"Set data.root to a 3DIdentBOX folder or archive, with {_LAYOUT}.")
-    return Path(config.data.root)
+    return Path(data.root)
 
 
 def subset_rows(table: pd.DataFrame, subset: str) -> np.ndarray:

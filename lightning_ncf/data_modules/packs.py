@@ -1,6 +1,6 @@
 """A pack's tables and images as splits."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from lightning_ncf.data_modules.packed import PackedImages
 from lightning_ncf.data_modules.splits import Split
@@ -11,9 +11,15 @@ from lightning_ncf.tables.header import match_names
 
 
 def pack_splits(
-    pack: Pack, columns: Iterable[str] = (), size: Size | None = None
+    pack: Pack,
+    columns: Sequence[str] = (),
+    size: Size | None = None,
+    split_column: str | None = None,
 ) -> dict[str, Split]:
-    """By the names of the pack's tables. They must have `columns`, and the images `size`."""
+    """By the names of the pack's tables. They must have `columns`, and the images `size`.
+
+    A test table is on one side as a whole, so it needs no `split_column`.
+    """
     if size is not None and pack.shape[2:] != size:
         raise InputError(
             f"The images in {pack.path} are {size_text(pack.shape[2:])}, but data.image_size is "
@@ -21,7 +27,8 @@ def pack_splits(
         )
     images, splits, start = PackedImages.of(pack), {}, 0
     for name, table in pack.tables().items():
-        table.columns = match_names(list(table.columns), list(columns), pack.path)
+        needed = [each for each in columns if name == "table" or each != split_column]
+        table.columns = match_names(list(table.columns), needed, pack.path)
         splits[name] = Split(table, images[start : start + len(table)])
         start += len(table)
     return splits

@@ -52,14 +52,14 @@ def bears(path: Path, signature: str) -> bool:
         return False
 
 
-def _lock(path: Path) -> FileLock:
+def lock_for(path: Path) -> FileLock:
     return FileLock(path.with_name(f".{path.name}.lock"))
 
 
 @contextmanager
 def sole_packer(path: Path) -> Iterator[None]:
     """Other ranks and jobs wait here. The lock ends with its process, however that ends."""
-    lock = _lock(path)
+    lock = lock_for(path)
     try:
         lock.acquire(timeout=1)
     except Timeout:
@@ -74,7 +74,7 @@ def sole_packer(path: Path) -> Iterator[None]:
 def _drop_unused(cache: Path) -> None:
     unfinished = (cache / each.stem[1:] for each in cache.glob(staging_folder(Path(_NAMES)).name))
     for path in {*cache.glob(_NAMES), *unfinished}:
-        with suppress(OSError), _lock(path).acquire(blocking=False):
+        with suppress(OSError), lock_for(path).acquire(blocking=False):
             files = (path, staging_folder(path))
             used = max((each.stat().st_mtime for each in files if each.exists()), default=0)
             if time.time() - used > KEPT_DAYS * 24 * 3600:

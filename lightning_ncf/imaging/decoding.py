@@ -5,7 +5,7 @@ import io
 import warnings
 from os import PathLike
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -46,6 +46,8 @@ def locate(cell: str | PathLike[str], folder: Path = Path()) -> str:
 
 def decode(source: Any, longest_side: int | None = None) -> np.ndarray:
     """A path, a file's bytes, a PIL image or an array as upright, opaque pixels."""
+    if source is None:
+        raise ImageError("is not given: its cell is empty")
     if not isinstance(source, str | PurePath | bytes | Image.Image):
         source = _from_array(np.asarray(source))
     try:
@@ -53,9 +55,8 @@ def decode(source: Any, longest_side: int | None = None) -> np.ndarray:
             if isinstance(source, Image.Image):
                 _check_size(source, longest_side)
                 return _pixels(ImageOps.exif_transpose(source))
-            return _decode_file(
-                source if isinstance(source, bytes) else _read(source), longest_side
-            )
+            with io.BytesIO(source) if isinstance(source, bytes) else _open(source) as file:
+                return _decode_file(file, longest_side)
     except ImageError:
         raise
     except Image.DecompressionBombError:
@@ -67,25 +68,25 @@ def decode(source: Any, longest_side: int | None = None) -> np.ndarray:
         raise ImageError(f"is damaged ({error})") from None
 
 
-def _read(path: str | PurePath) -> bytes:
+def _open(path: str | PurePath) -> BinaryIO:
     file = Path(path)
     try:
         if not file.is_file():
             raise ImageError("is not a file" if file.exists() else "is missing")
         if file.stat().st_size > MOST_FILE_BYTES:
             raise ImageError(f"has more than {MOST_FILE_BYTES:,} bytes, which is the limit")
-        return file.read_bytes()
+        return file.open("rb")
     except OSError as error:
         raise ImageError(f"cannot be read ({error.strerror})") from None
 
 
-def _decode_file(content: bytes, longest_side: int | None) -> np.ndarray:
-    image = Image.open(io.BytesIO(content), formats=_FORMATS)
+def _decode_file(file: BinaryIO, longest_side: int | None) -> np.ndarray:
+    image = Image.open(file, formats=_FORMATS)
     _check_size(image, longest_side)
     if image.format == "PNG":
         # Decoding alone skips the checksums, and would return wrong pixels for a flipped bit.
         image.verify()
-        image = Image.open(io.BytesIO(content), formats=["PNG"])
+        image = Image.open(file, formats=["PNG"])
     ImageOps.exif_transpose(image, in_place=True)
     return _pixels(image)
 

@@ -9,6 +9,10 @@ from lightning_ncf.errors import InputError
 _MOST_SPELLED_OUT = 50
 
 
+class BadImagesError(InputError):
+    """Names each row whose image cannot be used."""
+
+
 class Fault(NamedTuple):
     # The table or column that the row is in.
     place: str
@@ -26,10 +30,11 @@ def refuse(faults: Sequence[Fault], fix: str) -> None:
         found = list(group)
         lines.append(f"In {place}:")
         for _, row, file, problem in found[:_MOST_SPELLED_OUT]:
-            lines.append(f"  Row {row!r}: {'the image' if file is None else repr(file)} {problem}.")
+            name = "the image" if file is None else f"{file!r:.300}"
+            lines.append(f"  Row {row!r}: {name} {problem}.")
         if others := [fault.row for fault in found[_MOST_SPELLED_OUT:]]:
             lines.append(f"  Also rows {_ranges(others)}.")
-    raise InputError("\n".join(lines))
+    raise BadImagesError("\n".join(lines))
 
 
 def _ranges(rows: list[Any]) -> str:

@@ -30,8 +30,6 @@ def write_shard(path: Path, sources: list[Any], size: Size | None) -> Path:
     peaks, checksums = np.zeros(count, np.uint16), np.zeros(count, np.uint32)
     for i, source in enumerate(sources):
         try:
-            if source is None:
-                raise ImageError("is not named: its cell is empty")
             pixels = decode(source, LONGEST_SIDE if size is None else None)
         except TooLargeError as error:
             shapes[i, :2] = error.size

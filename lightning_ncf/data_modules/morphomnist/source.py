@@ -1,14 +1,20 @@
 """MorphoMNIST as a data source, with two judges that no image can fool."""
 
+from pathlib import Path
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from lightning_ncf.config.data import DataConfig
 from lightning_ncf.data_modules.morphomnist import files, morphology, sources
+from lightning_ncf.data_modules.packs import pack_splits
 from lightning_ncf.data_modules.splits import Split, TestSet, hold_out
 from lightning_ncf.errors import InputError
+from lightning_ncf.imaging.pack import TABLES, Pack, is_pack
 from lightning_ncf.metrics.judges import Judge, Outcome, pixel_error
+
+_PACK_TABLES = dict(zip(files.SPLITS, TABLES, strict=True))
 
 
 class MorphoMnistSource:
@@ -18,6 +24,11 @@ class MorphoMnistSource:
         self._data, self._root = data, data.root
 
     def _read(self, split: str) -> Split:
+        if is_pack(self._root):
+            packed = pack_splits(Pack(Path(self._root)), [*files.VALUE_COLUMNS, "digit"])
+            if _PACK_TABLES[split] not in packed:
+                raise InputError(f"{self._root} has no {split} split. Pack a whole folder.")
+            return packed[_PACK_TABLES[split]]
         images, table = files.read_split(self._root, split)
         return Split(table, torch.tensor(images)[:, None])
 
