@@ -72,6 +72,32 @@ def test_parquet_keeps_a_named_index_as_a_column(tmp_path):
     pd.testing.assert_frame_equal(read_table(path, ["ok"]), EXPECTED)
 
 
+def test_an_error_in_a_workbook_is_not_taken_for_a_gap(tmp_path):
+    pd.DataFrame({"x": [1.5, 2.5, "#DIV/0!"]}).to_excel(tmp_path / "table.xlsx", index=False)
+    with pytest.raises(InputError, match="row 3: '#DIV/0!'"):
+        read_table(tmp_path / "table.xlsx", ["x"])
+
+
+def test_parquet_keeps_its_types(tmp_path):
+    grades = pd.Categorical(["low", None], ["low", "high"], ordered=True)
+    table = EXPECTED.assign(grade=grades, note=[None, "a"], visits=pd.array([1, None], "Int64"))
+    table.to_parquet(tmp_path / "table.parquet", row_group_size=1)
+    pd.testing.assert_frame_equal(read_table(tmp_path / "table.parquet"), table)
+
+
+@pytest.mark.parametrize("cell", ["{}.png", "{}A", "img{}", "{}-05"])
+def test_codes_are_not_taken_for_numbers_with_units(read, cell):
+    cells = [cell.format(n) for n in range(30)]
+    assert read("\n".join(["x", *cells]), ["x"]).x.tolist() == cells
+
+
+def test_late_cells_overrule_the_first_ones(read):
+    start = "n;x\n" + "1;2,5\n" * 200
+    assert read(start + "1.200;1.000,5\n").iloc[-1].tolist() == [1200, 1000.5]
+    assert read(start + "1,5;3\n").iloc[-1].tolist() == [1.5, 3]
+    assert len(read(start + "NA;NA\n;\n")) == 201
+
+
 def test_names_come_back_in_the_callers_spelling(read):
     table = read("Leaf  Area ,x,X\n1,2,3\n", ["leaf_area", "X", "x"])
     assert table.to_dict("list") == {"leaf_area": [1], "x": [2], "X": [3]}
@@ -114,6 +140,11 @@ def test_header_alone_gives_no_rows(read):
         ("x\ty\n1.234\t5,5\n", (), "column 'x'.*'1.234'"),
         ("x;y\n1,5;5\n2.5;6\n", (), "column 'x'.*decimal mark"),
         ("x\n1.5\n2.5\n#DIV/0!\n", ["x"], "column 'x', row 3: '#DIV/0!'"),
+        ("x,y\na,1.5\nb,2.5\nTotal,4\n", (), "total of the others"),
+        ("x\n" + "".join(f"${n}.50\n" for n in range(30)), ["x"], "'.0.50' carry a unit"),
+        ("x\n" + "".join(f"{n} kg\n" for n in range(30)), ["x"], "'0 kg' carry a unit"),
+        ("x,y\n" + "1,2.5\n" * 200 + "1,oops\n", ["y"], "row 201: 'oops'"),
+        ("x;y\n" + "1;2.5\n" * 200 + "1;2,5\n", (), "column 'y'.*decimal mark"),
         (b"\x89PNG\r\n\x1a\n\0\0", (), "not a text table"),
     ],
 )

@@ -1,93 +1,122 @@
-"""Split a text file or a workbook into a header and columns of text cells."""
+"""Split a text file into a header and columns of cells."""
 
 import csv
-import io
 import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
-from bs4 import UnicodeDammit
-from python_calamine import CalamineError
 
 from lightning_ncf.errors import InputError
 from lightning_ncf.tables.header import (
     RECORDS_SEARCHED,
     Record,
+    check_width,
     count_named,
     find_header,
     is_blank,
+    named_places,
 )
+from lightning_ncf.tables.values import MISSING_NUMBERS, plain_numbers
 
 logger = logging.getLogger(__name__)
 
 DELIMITERS = ",;\t|"
-CHARACTERS_SEARCHED = 1 << 20
+BYTES_SEARCHED = 1 << 20
 
 
 class Cells(NamedTuple):
     header: Record
+    # Text, or numbers where they could be read in only one way.
     columns: list[pa.ChunkedArray]
     delimiter: str | None = None
+    # Of the columns that are numbers already.
+    decimal_mark: str = "."
 
 
 def split_text(path: Path, columns: Sequence[str]) -> Cells:
-    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
-    if text is None or "\0" in text:
-        raise InputError(f"{path} is not a text table. Save it as CSV (UTF-8), .xlsx or .parquet.")
-    start = text[:CHARACTERS_SEARCHED]
-    heads = {d: list(islice(_records(start, d), RECORDS_SEARCHED)) for d in DELIMITERS}
+    content = _as_utf8(path)
+    start = content[:BYTES_SEARCHED].decode(errors="ignore")
+    heads = {d: _head(start, d) for d in DELIMITERS}
     delimiter = max(heads, key=lambda candidate: _plausibility(heads[candidate], columns))
-    position = _header_position(heads[delimiter], columns, path)
-    header = heads[delimiter][position]
+    position = header_position(heads[delimiter], columns, path)
+    header, *probed = heads[delimiter][position:]
 
-    # Arrow is fast, but takes a quote after a space, or one that is never closed, for text.
-    quotes = text.count('"')
-    if not quotes or (quotes % 2 == 0 and not re.search(f'[{delimiter}] +"(?!")', text)):
-        reader = csv.reader(io.StringIO(start, newline=""), delimiter=delimiter)
+    if _has_plain_quotes(content, delimiter):
+        reader = csv.reader(_lines(start), delimiter=delimiter)
         list(islice(reader, position + 1))
+        split = partial(_split_regular, content, delimiter, len(header), reader.line_num)
+        # The last record may be cut short.
+        whole = [record for record in probed[:-1] if len(record) == len(header)]
+        mark, types = plain_numbers(whole, named_places(header, columns))
         with suppress(pa.ArrowInvalid):
-            body = _split_regular(text, delimiter, len(header), skipped_lines=reader.line_num)
-            return Cells(header, body, delimiter)
+            body = split(mark, types)
+            # Only as text does a row of NA differ from an empty one.
+            if not types or empty_rows(body) is None:
+                return Cells(header, body, delimiter, mark)
+        with suppress(pa.ArrowInvalid):
+            return Cells(header, split(mark, {}), delimiter)
     # Only a quote that is still open can swallow the added empty line.
-    records = list(_records(text + "\n\n", delimiter))
+    records = list(_records(content.decode() + "\n\n", delimiter))
     if records[-1]:
         raise InputError(f"{path}, line {len(records)}: a quotation mark is never closed. Add it.")
-    return Cells(header, _transpose(records, position, path), delimiter)
+    return Cells(header, transpose(records, position, path), delimiter)
 
 
-def split_workbook(path: Path, columns: Sequence[str]) -> Cells:
-    """Read the sheet that has the most of `columns`."""
-    try:
-        frames = pd.read_excel(
-            path, sheet_name=None, header=None, dtype=str, na_filter=False, engine="calamine"
-        )
-    except CalamineError as error:
-        raise InputError(f"{path} is not a readable workbook ({error}). Save it again.") from None
-    sheets = {name: frame.to_numpy().tolist() for name, frame in frames.items() if frame.size}
-    named = {
-        name: count_named(records[find_header(records, columns)], columns)
-        for name, records in sheets.items()
-    }
-    best = [name for name in sheets if named[name] == max(named.values())]
-    if len(best) > 1:
-        raise InputError(
-            f"{path}: the table could be on any of the sheets {', '.join(map(repr, best))}. "
-            "Save the one that you mean as a file of its own."
-        )
-    records = sheets[best[0]] if best else []
-    position = _header_position(records, columns, path)
-    return Cells(records[position], _transpose(records, position, path))
+def empty_rows(columns: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray | None:
+    """Marks the rows with nothing in any cell, if there are such rows."""
+    empty = True
+    for cells in sorted(columns, key=lambda cells: (cells.type == pa.string(), cells.null_count)):
+        is_text = cells.type == pa.string()
+        blank = pc.equal(pc.utf8_trim_whitespace(cells), "") if is_text else cells.is_null()
+        empty = blank if empty is True else pc.and_(empty, blank)
+        if not pc.any(empty).as_py():
+            return None
+    return empty
+
+
+def _as_utf8(path: Path) -> bytes:
+    content = path.read_bytes()
+    if not content.isascii():
+        from bs4 import UnicodeDammit
+
+        text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup
+        content = content if text is None else text.encode(errors="replace")
+    if b"\0" in content:
+        raise InputError(f"{path} is not a text table. Save it as CSV (UTF-8), .xlsx or .parquet.")
+    return content
+
+
+def _has_plain_quotes(content: bytes, delimiter: str) -> bool:
+    """Arrow is fast, but takes a quote after a space, or one that is never closed, for text."""
+    if b'"' not in content:
+        return True
+    after_space = b' "' in content and re.search(f'[{delimiter}] +"(?!")'.encode(), content)
+    return content.count(b'"') % 2 == 0 and not after_space
+
+
+def _lines(text: str) -> Iterator[str]:
+    """Unlike `io.StringIO`, this copies only the lines that are read."""
+    return (line[0] for line in re.finditer(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]+", text))
+
+
+def _head(text: str, delimiter: str) -> list[list[str]]:
+    """The first records. Under a wrong delimiter, a wide line is one overlong cell."""
+    records: list[list[str]] = []
+    with suppress(csv.Error):
+        records.extend(islice(_records(text, delimiter), RECORDS_SEARCHED))
+    return records or [[text[:100]]]
 
 
 def _records(text: str, delimiter: str) -> Iterator[list[str]]:
-    return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    return csv.reader(_lines(text), delimiter=delimiter, skipinitialspace=True)
 
 
 def _plausibility(records: Sequence[Record], columns: Sequence[str]) -> tuple[float, ...]:
@@ -101,28 +130,40 @@ def _plausibility(records: Sequence[Record], columns: Sequence[str]) -> tuple[fl
     return count_named(table[0], columns), width > 1, regular, -position
 
 
-def _header_position(records: Sequence[Record], columns: Sequence[str], path: Path) -> int:
+def header_position(records: Sequence[Record], columns: Sequence[str], path: Path) -> int:
     if all(map(is_blank, records)):
         raise InputError(f"{path} is empty. It needs a line of column names, then the rows.")
     position = find_header(records, columns)
+    check_width(len(records[position]), path)
     if not all(map(is_blank, records[:position])):
         logger.warning("%s: line %d is the header; the text above is left out.", path, position + 1)
     return position
 
 
 def _split_regular(
-    text: str, delimiter: str, width: int, skipped_lines: int
+    content: bytes,
+    delimiter: str,
+    width: int,
+    skipped_lines: int,
+    mark: str,
+    types: dict[int, pa.DataType],
 ) -> list[pa.ChunkedArray]:
-    names = [str(position) for position in range(width)]
+    kinds = {str(place): types.get(place, pa.string()) for place in range(width)}
+    # Each column has a piece in each block, so a wide table needs long blocks.
+    block_size = max(BYTES_SEARCHED, 4096 * width)
     return pyarrow.csv.read_csv(
-        pa.py_buffer(text.encode()),
-        pyarrow.csv.ReadOptions(column_names=names, skip_rows=skipped_lines),
-        pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values='"' in text),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        pa.py_buffer(content),
+        pyarrow.csv.ReadOptions(
+            column_names=list(kinds), skip_rows=skipped_lines, block_size=block_size
+        ),
+        pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=b'"' in content),
+        pyarrow.csv.ConvertOptions(
+            column_types=kinds, null_values=MISSING_NUMBERS, decimal_point=mark, check_utf8=False
+        ),
     ).columns
 
 
-def _transpose(records: Sequence[Record], position: int, path: Path) -> list[pa.ChunkedArray]:
+def transpose(records: Sequence[Record], position: int, path: Path) -> list[pa.ChunkedArray]:
     header = records[position]
     width = len(header)
     named_width = max(place for place, name in enumerate(header, 1) if name.strip())
@@ -134,8 +175,8 @@ def _transpose(records: Sequence[Record], position: int, path: Path) -> list[pa.
             if len(record) < named_width or not is_blank(record[width:]):
                 raise InputError(
                     f"{path}, line {line} has {len(record)} cells, but the header on line "
-                    f"{position + 1} has {width}: {list(record[:8])}. Give each line a cell for "
-                    "each column, and put quotes around a cell that holds the separator."
+                    f"{position + 1} has {width}: {list(record[:8])!r:.200}. Give each line a "
+                    "cell for each column, and put quotes around a cell that holds the separator."
                 )
             record = [*record, *[""] * width]
         rows.append(record)

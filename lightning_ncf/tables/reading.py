@@ -3,7 +3,6 @@
 import csv
 import logging
 from collections.abc import Iterable
-from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lightning_ncf.errors import InputError
-from lightning_ncf.tables.cells import Cells, split_text, split_workbook
+from lightning_ncf.tables.cells import Cells, empty_rows, split_text
 from lightning_ncf.tables.formulas import unescape
 from lightning_ncf.tables.header import is_number, match_names
 from lightning_ncf.tables.values import as_text, as_values
@@ -31,30 +30,23 @@ def read_table(path: str | Path, columns: Iterable[str] = ()) -> pd.DataFrame:
     numbers, booleans or text. The file's other columns stay the text that they are. Without
     `columns`, every column gets its type.
     """
-    path, columns = Path(path), list(columns)
+    path, columns = Path(path), list(dict.fromkeys(columns))
     try:
         path.open("rb").close()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     if path.suffix.lower() in PARQUET_SUFFIXES:
-        return _read_parquet(path, columns)
-    split = split_workbook if path.suffix.lower() in WORKBOOK_SUFFIXES else split_text
+        from lightning_ncf.tables.parquet import read_parquet
+
+        return read_parquet(path, columns)
+    if path.suffix.lower() in WORKBOOK_SUFFIXES:
+        from lightning_ncf.tables.workbooks import split_workbook
+
+        return _to_frame(split_workbook(path, columns), columns, path)
     try:
-        return _to_frame(split(path, columns), columns, path)
+        return _to_frame(split_text(path, columns), columns, path)
     except csv.Error as error:
         raise InputError(f"{path}: {error}. Look for a quotation mark that is left open.") from None
-
-
-def _read_parquet(path: Path, columns: list[str]) -> pd.DataFrame:
-    try:
-        frame = pd.read_parquet(path)
-    except (pa.ArrowException, OSError) as error:
-        reason = str(error).splitlines()[0]
-        raise InputError(f"{path} is not readable as Parquet ({reason}). Save it again.") from None
-    own_levels = [name for name in frame.index.names if name is not None and name not in frame]
-    frame = frame.reset_index(own_levels).reset_index(drop=True)
-    frame.columns = match_names([str(name) for name in frame.columns], columns, path)
-    return frame
 
 
 def _to_frame(cells: Cells, columns: list[str], path: Path) -> pd.DataFrame:
@@ -63,31 +55,36 @@ def _to_frame(cells: Cells, columns: list[str], path: Path) -> pd.DataFrame:
     if all(map(is_number, header)) and not numbered and not set(header) & set(columns):
         raise InputError(f"{path} starts with numbers, not a header. Add a line of column names.")
 
-    trimmed = [_trim(column) for column in cells.columns]
-    filled = [pc.cast(pc.binary_length(column), pa.bool_()) for column in trimmed]
-    places = [p for p, name in enumerate(header) if name or pc.any(filled[p]).as_py()]
+    places = [p for p, name in enumerate(header) if name or _holds_anything(cells.columns[p])]
     names = match_names([header[p] or f"Unnamed: {p}" for p in places], columns, path)
-    typed = set(columns or names)
-    table = {
-        name: (trimmed if name in typed else cells.columns)[place]
-        for name, place in zip(names, places, strict=True)
-    }
+    table = {name: cells.columns[place] for name, place in zip(names, places, strict=True)}
+    if (empty := empty_rows(cells.columns)) is not None:
+        count = pc.sum(empty).as_py()
+        logger.warning("%s: rows with every cell empty are left out (%d).", path, count)
+        table = {name: column.filter(pc.invert(empty)) for name, column in table.items()}
 
-    used = reduce(pc.or_, filled)
-    if empty_rows := len(used) - pc.sum(used, min_count=0).as_py():
-        logger.warning("%s: rows with every cell empty are left out (%d).", path, empty_rows)
-        table = {name: column.filter(used) for name, column in table.items()}
-    last_labels = [label.strip().casefold() for label in table[names[0]][-1:].to_pylist()]
-    if TOTAL_LABELS.intersection(last_labels):
-        logger.warning("%s: the last row looks like a total, but is read as data.", path)
-    to_type = {name: table[name] for name in names if name in typed}
-    values = as_values(to_type, cells.delimiter, path, needed=bool(columns))
-    values |= {name: as_text(table[name]) for name in names if name not in typed}
-    return pd.DataFrame({name: values[name] for name in names})
+    to_type = {name: table[name] for name in columns or names}
+    values = as_values(to_type, cells.delimiter, cells.decimal_mark, path, needed=bool(columns))
+    frame = pa.table(
+        {name: values[name] if name in values else as_text(table[name]) for name in names}
+    ).to_pandas()
+    for name, column in values.items():
+        if column.type == pa.bool_() and column.null_count:
+            frame[name] = frame[name].astype("boolean")
+    _check_for_total(frame, path)
+    return frame
 
 
-def _trim(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    # Trimming copies every cell, and most columns are printable ASCII with no space at all.
-    contents = (np.frombuffer(chunk.buffers()[2] or b"", np.int8) for chunk in cells.chunks)
-    plain = all((content > ord(" ")).all() for content in contents)
-    return cells if plain else pc.utf8_trim_whitespace(cells)
+def _holds_anything(cells: pa.ChunkedArray) -> bool:
+    empty = empty_rows([cells])
+    return len(cells) > (0 if empty is None else pc.sum(empty).as_py())
+
+
+def _check_for_total(frame: pd.DataFrame, path: Path) -> None:
+    if len(frame) < 2 or str(frame.iat[-1, 0]).strip(" :").casefold() not in TOTAL_LABELS:
+        return
+    numbers = frame.select_dtypes("number")
+    last, sums = numbers.iloc[-1], numbers.iloc[:-1].sum()
+    if len(frame) > 2 and (np.isclose(last, sums, rtol=1e-3) & (last > numbers[:-1].max())).any():
+        raise InputError(f"{path}: the last row is the total of the others. Delete it.")
+    logger.warning("%s: the last row looks like a total, but is read as data.", path)

@@ -1,10 +1,10 @@
 """Turn columns of text cells into numbers, booleans or text."""
 
 import logging
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -22,71 +22,89 @@ NUMBER = {
     for mark, group in GROUPING.items()
 }
 ANY_NUMBER = "|".join(NUMBER.values())
+# $300, 45%, 12 kg or 1.5kg; not the codes 12A or 12.png.
+WITH_UNIT = (
+    r"^-?([$€£¥] ?-?\d[\d.,]*|[\d.,]*\d([ \x{a0}]?[%€$£°][CF]?|( |\.\d+)[a-zA-Zµ/²³]{1,6}))$"
+)
 # A look at the first cells rules out most types at no cost.
 CELLS_PROBED = 100
+# So few doses or sizes, such as 5 mg and 10 mg, can be real categories.
+FEW_VALUES = 20
 
 
-def as_text(cells: pa.ChunkedArray) -> pd.Series:
-    return _without(unescape(cells), [""]).to_pandas()
+def plain_numbers(
+    records: Sequence[Sequence[str]], places: Iterable[int]
+) -> tuple[str, dict[int, pa.DataType]]:
+    """From the first records, a decimal mark and the columns that Arrow can parse as it splits."""
+    whole, fractional = {}, {mark: dict[int, pa.DataType]() for mark in NUMBER}
+    for place in places:
+        cells = {record[place].strip() for record in records}.difference(MISSING_NUMBERS)
+        lines = "\n".join(cells) + "\n"
+        if re.fullmatch(r"(-?\d+\n)+", lines):
+            whole[place] = pa.int64()
+            continue
+        for mark, other in (".,", ",."):
+            # At least one cell, unlike 1.234, must be no number under the other mark.
+            if re.fullmatch(rf"(-?[\d{mark}]+([eE][+-]?\d+)?\n)+", lines) and any(
+                not re.match(NUMBER[other], cell) for cell in cells
+            ):
+                fractional[mark][place] = pa.float64()
+    mark = max(fractional, key=lambda mark: len(fractional[mark]))
+    return mark, whole | fractional[mark]
+
+
+def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    return _without(unescape(cells), [""])
 
 
 def as_values(
-    columns: Mapping[str, pa.ChunkedArray], delimiter: str | None, path: Path, needed: bool
-) -> dict[str, pd.Series]:
-    """Give each column of trimmed cells the type that all of them have.
+    columns: Mapping[str, pa.ChunkedArray],
+    delimiter: str | None,
+    decimal_mark: str,
+    path: Path,
+    needed: bool,
+) -> dict[str, pa.ChunkedArray]:
+    """Give each column of text the type that all its cells have.
 
     `needed` says that the caller named these columns, so that a spoilt one is an error.
     """
-    values, undecided, with_points = {}, {}, {}
-    marks_in_use = set()
+    values, undecided = dict(columns), {}
+    marks_in_use = {decimal_mark for cells in columns.values() if cells.type == pa.float64()}
     for name, cells in columns.items():
-        numerals = _without(cells, MISSING_NUMBERS)
+        if cells.type != pa.string():
+            continue
+        cells = pc.utf8_trim_whitespace(cells)
+        # Missing markers matter only if the column may be numbers.
+        numerals = _without(cells[:CELLS_PROBED], MISSING_NUMBERS)
+        if _mostly(numerals, ANY_NUMBER) or _parse(numerals) is not None:
+            numerals = _without(cells, MISSING_NUMBERS)
+        numbers = _parse(numerals)
         if numerals.null_count == len(cells):
             text = as_text(cells)
-            values[name] = text.astype(float) if text.isna().all() else text
-            continue
-        numbers = _parse(numerals)
-        # Where semicolons are used, 1.234 may well be a thousand and more.
-        could_be_grouped = delimiter == ";" and _all_match(numerals, NUMBER[","])
-        if numbers is not None and (numbers.type == pa.int64() or not could_be_grouped):
-            values[name] = numbers.to_pandas()
-            if numbers.type != pa.int64():
-                with_points[name] = numerals
-                marks_in_use.add(".")
-        elif (numbers := _parse_decimal_commas(numerals)) is not None:
-            values[name] = numbers.to_pandas()
-            marks_in_use.add(",")
-        elif _all_match(numerals, ANY_NUMBER):
-            marks = {mark for mark in NUMBER if _all_match(numerals, NUMBER[mark])}
-            undecided[name] = numerals, marks
+            values[name] = text.cast(pa.float64()) if text.null_count == len(text) else text
+        elif numbers is not None and numbers.type == pa.int64():
+            values[name] = numbers
+        elif numbers is not None or _all_match(numerals, ANY_NUMBER):
+            marks = {"."} if numbers is not None or _all_match(numerals, NUMBER["."]) else set()
+            marks |= {","} if _all_match(numerals, NUMBER[","]) else set()
+            undecided[name] = numerals, marks, numbers
             if len(marks) == 1:
                 marks_in_use |= marks
-        elif _all_match(_without(cells, [""]), "(?i)^(true|false)$"):
-            flags = _without(cells, [""]).cast(pa.bool_())
-            values[name] = flags.to_pandas().astype("boolean" if flags.null_count else bool)
+            # Only where semicolons are used is 1.234 as likely to be a thousand and more.
+            elif numbers is not None and delimiter != ";":
+                marks_in_use.add(".")
+        elif _all_match(cells, "(?i)^(true|false|)$"):
+            values[name] = _without(cells, [""]).cast(pa.bool_())
         else:
-            _report_text_among_numbers(numerals, f"{path}, column {name!r}", needed)
+            _report_spoilt_numbers(numerals, f"{path}, column {name!r}", needed)
             values[name] = as_text(cells)
 
-    # Beside a column with decimal commas, 1.234 is in doubt whatever the delimiter.
-    for name, numerals in with_points.items():
-        if "," in marks_in_use and _all_match(numerals, NUMBER[","]):
-            undecided[name] = numerals, set(NUMBER)
-    for name, (numerals, marks) in undecided.items():
+    for name, (numerals, marks, numbers) in undecided.items():
         settled = marks_in_use if len(marks) > 1 else marks
-        numbers = _parse(_with_decimal_points(numerals, settled, f"{path}, column {name!r}"))
-        values[name] = as_text(columns[name]) if numbers is None else numbers.to_pandas()
+        if numbers is None or settled != {"."}:
+            numbers = _parse(_with_decimal_points(numerals, settled, f"{path}, column {name!r}"))
+        values[name] = as_text(columns[name]) if numbers is None else numbers
     return values
-
-
-def _parse_decimal_commas(numerals: pa.ChunkedArray) -> pa.ChunkedArray | None:
-    """The quick way for the usual case: commas that can only be decimal, and no other marks."""
-    probed = numerals[:CELLS_PROBED]
-    if not _all_match(probed, NUMBER[","]) or _all_match(probed, NUMBER["."]):
-        return None
-    if pc.any(pc.match_substring(numerals, ".")).as_py():
-        return None
-    return _parse(pc.replace_substring(numerals, ",", "."))
 
 
 def _with_decimal_points(numerals: pa.ChunkedArray, marks: set[str], place: str) -> pa.ChunkedArray:
@@ -102,14 +120,19 @@ def _with_decimal_points(numerals: pa.ChunkedArray, marks: set[str], place: str)
     return pc.replace_substring(pc.replace_substring(ungrouped, mark, "."), "−", "-")
 
 
-def _report_text_among_numbers(numerals: pa.ChunkedArray, place: str, needed: bool) -> None:
-    """One slip of the hand must not turn a measurement into a category unnoticed."""
+def _report_spoilt_numbers(numerals: pa.ChunkedArray, place: str, needed: bool) -> None:
+    """A unit, or one slip of the hand, must not turn a measurement into a category unnoticed."""
     probed = numerals.drop_null()[:CELLS_PROBED]
-    numbers = probed.filter(pc.match_substring_regex(probed, ANY_NUMBER))
-    if len(numbers) <= len(probed) / 2:
+    if needed and len(probed.unique()) > FEW_VALUES and _mostly(probed, WITH_UNIT):
+        example = probed.filter(pc.match_substring_regex(probed, WITH_UNIT))[0].as_py()
+        raise InputError(
+            f"{place}: numbers such as {example!r} carry a unit. Leave only the numbers."
+        )
+    if not _mostly(probed, ANY_NUMBER):
         return
+    numbers = probed.filter(pc.match_substring_regex(probed, ANY_NUMBER))
     row = pc.index(pc.match_substring_regex(numerals, ANY_NUMBER), False).as_py()
-    fault = f"{place}, row {row + 1}: {numerals[row].as_py()!r} is not a number"
+    fault = f"{place}, row {row + 1}: {numerals[row].as_py()!r:.80} is not a number"
     # Whole numbers with a few words among them can be real categories: 1, 2, 3, more.
     if needed and pc.any(pc.match_substring_regex(numbers, "[.,]")).as_py():
         raise InputError(f"{fault}, unlike most of the column. Correct it, or empty the cell.")
@@ -121,6 +144,10 @@ def _without(cells: pa.ChunkedArray, markers: list[str]) -> pa.ChunkedArray:
         return cells
     marked = pc.is_in(cells, pa.array(markers))
     return pc.if_else(marked, None, cells) if pc.any(marked).as_py() else cells
+
+
+def _mostly(cells: pa.ChunkedArray, pattern: str) -> bool:
+    return (pc.mean(pc.match_substring_regex(cells, pattern)).as_py() or 0) > 0.5
 
 
 def _all_match(cells: pa.ChunkedArray, pattern: str) -> bool:
