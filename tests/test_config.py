@@ -49,11 +49,29 @@ def test_paths_are_relative_to_their_file_or_to_the_working_folder(tmp_path, mon
         ("guide.architecture=residual", "different architectures"),
         ("seed", "key=value"),
         ("seed=[", "as YAML"),
+        ("data={seed: 1, seed: 2}", "'seed' is given twice"),
+        ("seed=!!bool x", "tags"),
+        ("data.table=a\0b", "no usable path"),
     ],
 )
 def test_a_bad_setting_is_named(override, message):
     with pytest.raises(InputError, match=message):
         load_config("toy1", [override])
+
+
+def test_levels_are_read_as_written():
+    levels = ("no", "Yes", "010", "12:30", "2024-01-31", 7)
+    override = f"variables.n1={{type: ordinal, levels: [{', '.join(map(str, levels))}]}}"
+    config = load_config("toy1", [override, "trainer.progress=no", "seed=010"])
+    assert config.variables["n1"].levels == levels
+    assert (config.trainer.progress, config.seed) == (False, 10)
+
+
+def test_aliases_and_merges_are_read(tmp_path):
+    stages = "stages: {image: &s {steps: 7, ema: 0.5}, judge: {<<: *s, steps: 9}}"
+    (tmp_path / "c.yaml").write_text(f"extends: toy1\n{stages}")
+    judge = load_config(tmp_path / "c.yaml").stages.judge
+    assert (judge.steps, judge.ema) == (9, 0.5)
 
 
 def test_a_config_never_runs_code(tmp_path):

@@ -31,6 +31,26 @@ def test_files_are_read_or_named(tmp_path, name):
 
 
 @pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("a -> {b -> c}", "subgraphs"),
+        ("a -> b } digraph { b -> c", "subgraphs"),
+        ("a -> b [dir=back]", "dir=back"),
+        ("a -> b -> c -> a", "cycle: a -> b -> c -> a"),
+    ],
+)
+def test_dot_that_would_be_misread_is_refused(tmp_path, body, message):
+    (tmp_path / "g.dot").write_text(f"digraph {{ {body} }}")
+    with pytest.raises(InputError, match=f"g.dot.*{message}"):
+        as_graph(tmp_path / "g.dot")
+
+
+def test_dot_may_group_effects_and_hold_braces_in_text(tmp_path):
+    (tmp_path / "g.dot").write_text('digraph { /* {{ */ a -> {b c} [label="{{"] // {\n }')
+    assert as_graph(tmp_path / "g.dot").edges == (("a", "b"), ("a", "c"))
+
+
+@pytest.mark.parametrize(
     ("source", "message"),
     [
         (["a -> b", "b -> a"], "cycle: a -> b -> a"),

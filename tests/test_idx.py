@@ -42,7 +42,7 @@ def test_compressed_bytes_hold_neither_name_nor_time(tmp_path):
         ("bad", TWO_SHORTS + b"\0", "too long"),
         ("bad", b"<html>Not found</html>", "not an IDX file"),
         ("bad", gzip.compress(TWO_SHORTS, mtime=0), "end its name in .gz"),
-        ("bad", struct.pack(">HBB3I", 0, 8, 3, *[2**32 - 1] * 3), "truncated"),
+        ("bad", struct.pack(">HBB3I", 0, 8, 3, *[2**32 - 1] * 3), "over 4,000,000,000 bytes"),
         ("bad", struct.pack(">HBB4I", 0, 8, 4, 0, *[2**32 - 1] * 3), "damaged"),
         ("bad.gz", gzip.compress(TWO_SHORTS, mtime=0)[:-10], "truncated"),
         ("bad.gz", TWO_SHORTS, "take .gz off"),

@@ -1,6 +1,8 @@
 """The ways to say what a variable should become."""
 
-from collections.abc import Iterable
+import math
+import re
+from collections.abc import Container
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -9,7 +11,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from lightning_ncf.errors import InputError, listing
+from lightning_ncf.errors import InputError
 from lightning_ncf.scm.encoding import encode_column, refuse_cells
 from lightning_ncf.scm.variables import Variable
 
@@ -42,24 +44,28 @@ def _amount(by: Any) -> float:
         raise InputError(
             "A relative change takes one number. For one per row, pass the new values themselves."
         )
+    if not math.isfinite(by):
+        raise InputError(f"A relative change takes a finite number, not {by}.")
     return float(by)
 
 
-def parse_change(text: str, names: Iterable[str]) -> tuple[str, Any]:
-    """NAME=VALUE, NAME+=AMOUNT, NAME-=AMOUNT, NAME*=FACTOR or NAME=@COLUMN."""
-    names = list(names)
-    name, equals, value = (part.strip() for part in text.partition("="))
-    if not equals or not value:
-        raise InputError(f"Cannot read the change {text!r}. Write it as NAME=VALUE.")
-    operator = ""
-    if name not in names and name.endswith(("+", "-", "*")):
-        name, operator = name[:-1].strip(), name[-1]
-    if name not in names:
-        raise InputError(
-            f"Unknown variable {name!r} in --change. The variables are {listing(names)}."
-        )
+def parse_change(text: str, names: Container[str]) -> tuple[str, Any]:
+    """NAME=VALUE, NAME+=AMOUNT, NAME-=AMOUNT, NAME*=FACTOR or NAME=@COLUMN.
+
+    A name may itself hold `=` or end in `+`, so the split that gives one of `names` wins.
+    """
+    splits = []
+    for sign in re.finditer("=", text):
+        left, value = text[: sign.start()].strip(), text[sign.end() :].strip()
+        splits.append((left, "", value))
+        if left.endswith(("+", "-", "*")):
+            splits.append((left[:-1].strip(), left[-1], value))
+    known = [split for split in splits if split[0] in names]
+    name, operator, value = (known or splits or [("", "", "")])[0]
+    if not name or not value:
+        raise InputError(f"Cannot read the change {text!r:.200}. Write it as NAME=VALUE.")
     if not operator:
-        return name, FromColumn(value[1:]) if value.startswith("@") else value
+        return name, FromColumn(value[1:].strip()) if re.match("@.", value) else value
     try:
         amount = float(value)
     except ValueError:
@@ -86,7 +92,7 @@ def target_values(
         refuse_cells(column, column.isna().to_numpy(), "is empty. Give every row a value.")
         return encode_column(variable, column)[origin].to(factual.device)
     except InputError as error:
-        raise InputError(f"Cannot make this change. {error}") from None
+        raise type(error)(f"Cannot make this change. {error}") from None
 
 
 def _per_row(name: str, change: Any, rows: pd.DataFrame) -> pd.Series:

@@ -1,20 +1,21 @@
 """Read a config from a YAML file or a preset, and apply dotted overrides."""
 
+import os
 import re
 from collections.abc import Collection, Iterable
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from lightning_ncf.config.base import Section
 from lightning_ncf.config.data import PATH_KEYS
+from lightning_ncf.config.parsing import MAX_BYTES, MAX_DEPTH, parse_yaml
 from lightning_ncf.config.schema import Config, merged
 from lightning_ncf.errors import InputError, listing
 from lightning_ncf.graph import Graph, as_graph
 
-_PRESETS = Path(str(resources.files("lightning_ncf"))) / "configs"
-_MAX_BYTES = 1_000_000
+_PRESETS = Path(__file__).parents[1] / "configs"
 _RUN_PATHS = ("graph", *(f"data.{key}" for key in PATH_KEYS))
 
 
@@ -24,7 +25,10 @@ def preset_names(command: str = "train") -> list[str]:
 
 
 def load_config(source: str | Path, overrides: Iterable[str] = ()) -> Config:
-    return checked(read_settings(source, overrides), f"the config {source}")
+    raw = read_settings(source, overrides)
+    if "graph" not in raw and isinstance(raw.get("data"), dict) and "label" in raw["data"]:
+        raise InputError(f"{source} has `data.label` and no `graph`. Give it to `ncf explain`.")
+    return checked(raw, f"the config {source}")
 
 
 def read_settings(
@@ -71,17 +75,23 @@ def parse_overrides(
     for override in overrides:
         key, equals, text = override.partition("=")
         parts = key.strip().split(".")
+        source = f"the override {override!r:.200}"
         if not equals or not all(parts):
-            raise InputError(f"Cannot read the override {override!r}. Write it as key=value.")
+            raise InputError(f"Cannot read {source}. Write it as key=value.")
+        if len(parts) > MAX_DEPTH or len(override) > MAX_BYTES:
+            raise InputError(
+                f"Cannot read {source}: the limits are {MAX_DEPTH} levels and {MAX_BYTES:,} "
+                "characters. Shorten it."
+            )
         is_path = key.strip() in paths and key.strip() != "graph" and text not in ("", "null")
-        value = text if is_path else _parse_yaml(text, f"the override {override!r}")
+        value = text if is_path else parse_yaml(text, source)
         for part in reversed(parts):
             value = {part: value}
         raw = merged(raw, value)
     return _with_absolute_paths(raw, Path(), paths)
 
 
-def dump_config(config: Config) -> str:
+def dump_config(config: Section) -> str:
     return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
 
 
@@ -95,6 +105,18 @@ def differences(old: Any, new: Any, key: str = "") -> dict[str, tuple[Any, Any]]
     return found
 
 
+def _preset(name: str, command: str) -> Path:
+    path = {path.stem: path for path in _PRESETS.glob("*.yaml")}.get(name)
+    if path is None:
+        raise InputError(
+            f"{name} is neither a config file nor a preset. "
+            f"The presets of `ncf {command}` are {listing(preset_names(command))}."
+        )
+    if _command_of(path) != command:
+        raise InputError(f"{name} is a preset for `ncf {_command_of(path)}`, not `ncf {command}`.")
+    return path
+
+
 def _command_of(preset: Path) -> str:
     named = re.match(r"# ncf (\w+)", preset.read_text(encoding="utf-8"))
     return named[1] if named else "train"
@@ -104,17 +126,13 @@ def _read(
     source: str | Path, folder: Path, paths: Collection[str], command: str, depth: int = 0
 ) -> dict[str, Any]:
     path = folder / source
-    is_preset = not path.is_file() and str(source) in preset_names(command)
+    # Unlike Path's, this test also answers for a name that no file could have.
+    is_preset = not os.path.isfile(path)  # noqa: PTH113
     if is_preset:
-        path = _PRESETS / f"{source}.yaml"
-    if not path.is_file():
-        raise InputError(
-            f"{source} is neither a config file nor a preset. "
-            f"The presets of `ncf {command}` are {listing(preset_names(command))}."
-        )
-    if path.stat().st_size > _MAX_BYTES:
-        raise InputError(f"{path} is over {_MAX_BYTES:,} bytes, too large for a config.")
-    raw = _parse_yaml(path.read_bytes(), str(path))
+        path = _preset(str(source), command)
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES:,} bytes, too large for a config.")
+    raw = parse_yaml(path.read_bytes(), str(path))
     if not isinstance(raw, dict):
         raise InputError(f"{path} must be a YAML mapping with keys such as `data` and `graph`.")
     raw = _with_absolute_paths(raw, Path() if is_preset else path.parent, paths)
@@ -126,18 +144,14 @@ def _read(
     return merged(_read(str(base), path.parent, paths, command, depth + 1), raw)
 
 
-def _parse_yaml(text: str | bytes, source: str) -> Any:
-    try:
-        return yaml.safe_load(text)
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
-        raise InputError(f"Cannot read {source} as YAML: {' '.join(str(error).split())}") from None
-
-
 def _with_absolute_paths(raw: Any, folder: Path, paths: Collection[str], key: str = "") -> Any:
     if isinstance(raw, dict):
         prefix = f"{key}." if key else ""
         return {k: _with_absolute_paths(v, folder, paths, f"{prefix}{k}") for k, v in raw.items()}
     # A graph is either a file or its edges.
     if key in paths and isinstance(raw, str) and not (key == "graph" and "->" in raw):
-        return str((folder / Path(raw).expanduser()).resolve())
+        try:
+            return str((folder / Path(raw).expanduser()).resolve())
+        except (OSError, RuntimeError, ValueError) as error:
+            raise InputError(f"{key} is {raw!r:.200}, which is no usable path ({error}).") from None
     return raw

@@ -4,6 +4,7 @@ import gzip
 import math
 import struct
 import zlib
+from io import BufferedIOBase
 from pathlib import Path
 
 import numpy as np
@@ -13,43 +14,51 @@ from lightning_ncf.errors import InputError
 # The format's code for each element type. Elements are stored big-endian.
 ELEMENT_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: "i2", 0x0C: "i4", 0x0D: "f4", 0x0E: "f8"}
 MAX_DIMENSIONS = 32
+MAX_BYTES = 4_000_000_000
 
 
 def read_idx(path: str | Path) -> np.ndarray:
     """Read an IDX file, which is compressed if its name ends in `.gz`."""
     path = Path(path)
     try:
-        content = path.read_bytes()
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            return _read_array(file, path)
+    except EOFError:
+        raise _damaged(path, "is truncated: its compressed data ends early") from None
+    except (gzip.BadGzipFile, zlib.error) as error:
+        raise InputError(
+            f"{path} is not a whole gzip file ({error}). "
+            "If it is already unpacked, take .gz off its name; otherwise download or draw it again."
+        ) from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    if path.suffix == ".gz":
-        content = _decompress(content, path)
 
-    if len(content) < 4:
-        raise _damaged(path, "is truncated: it ends inside its header")
-    zero, code, dimensions = struct.unpack_from(">HBB", content)
-    if zero or code not in ELEMENT_TYPES or not 1 <= dimensions <= MAX_DIMENSIONS:
+
+def _read_array(file: BufferedIOBase, path: Path) -> np.ndarray:
+    """Unpacks no more than the header declares."""
+
+    def header(layout: str) -> tuple[int, ...]:
+        try:
+            return struct.unpack(layout, file.read(struct.calcsize(layout)))
+        except struct.error:
+            raise _damaged(path, "is truncated: it ends inside its header") from None
+
+    start = header("4B")
+    code, dimensions = start[2:]
+    if any(start[:2]) or code not in ELEMENT_TYPES or not 1 <= dimensions <= MAX_DIMENSIONS:
         raise InputError(
-            f"{path} is not an IDX file: it starts with the bytes {content[:4].hex(' ')}. "
+            f"{path} is not an IDX file: it starts with the bytes {bytes(start).hex(' ')}. "
             "If it is compressed, end its name in .gz; otherwise download or draw it again."
         )
-    header_size = 4 + 4 * dimensions
-    if len(content) < header_size:
-        raise _damaged(path, "is truncated: it ends inside its header")
-
-    shape = struct.unpack_from(f">{dimensions}I", content, 4)
-    element = np.dtype(ELEMENT_TYPES[code])
-    declared, held = math.prod(shape) * element.itemsize, len(content) - header_size
-    if declared != held:
-        fault = "is truncated" if held < declared else "is too long"
-        raise _damaged(
-            path, f"{fault}: its header's shape {shape} takes {declared:,} bytes, not {held:,}"
-        )
-    stored = np.frombuffer(content, element.newbyteorder(">"), offset=header_size)
-    try:
-        return stored.reshape(shape).astype(element)
-    except ValueError:
-        raise _damaged(path, f"is damaged: no array has its header's shape {shape}") from None
+    shape, element = header(f">{dimensions}I"), np.dtype(ELEMENT_TYPES[code])
+    if math.prod(filter(None, shape)) * element.itemsize > MAX_BYTES:
+        raise _damaged(path, f"is damaged: its shape {shape} takes over {MAX_BYTES:,} bytes")
+    declared = math.prod(shape) * element.itemsize
+    content = file.read(declared + 1)
+    if len(content) != declared:
+        fault = "is truncated" if len(content) < declared else "is too long"
+        raise _damaged(path, f"{fault}: its header's shape {shape} takes {declared:,} bytes")
+    return np.frombuffer(content, element.newbyteorder(">")).reshape(shape).astype(element)
 
 
 def write_idx(array: np.ndarray, path: str | Path) -> None:
@@ -65,18 +74,6 @@ def write_idx(array: np.ndarray, path: str | Path) -> None:
     if path.suffix == ".gz":
         content = gzip.compress(content, compresslevel=6, mtime=0)
     path.write_bytes(content)
-
-
-def _decompress(content: bytes, path: Path) -> bytes:
-    try:
-        return gzip.decompress(content)
-    except EOFError:
-        raise _damaged(path, "is truncated: its compressed data ends early") from None
-    except (gzip.BadGzipFile, zlib.error) as error:
-        raise InputError(
-            f"{path} is not a whole gzip file ({error}). "
-            "If it is already unpacked, take .gz off its name; otherwise download or draw it again."
-        ) from None
 
 
 def _damaged(path: Path, fault: str) -> InputError:
