@@ -1,4 +1,4 @@
-"""The error that bad input raises."""
+"""The errors that the package raises."""
 
 from collections.abc import Iterable
 
@@ -15,3 +15,18 @@ def listing(items: Iterable[object], most: int = 20) -> str:
 
 class TrainingDivergedError(RuntimeError):
     """Training met one bad step after another."""
+
+
+class RankLostError(RuntimeError):
+    """Another process of the job failed or died."""
+
+
+class Interrupted(BaseException):
+    """A signal stopped the work before it was finished. The same call goes on with it.
+
+    Like KeyboardInterrupt it is no Exception, so that `except Exception` does not undo the stop.
+    """
+
+
+# EX_TEMPFAIL of sysexits.h: try again later.
+NOT_FINISHED = 75

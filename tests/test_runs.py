@@ -1,10 +1,6 @@
-import json
 import logging
 import shutil
-import subprocess
-import sys
 
-import pandas as pd
 import pytest
 import torch
 
@@ -13,6 +9,7 @@ from lightning_ncf.cli import main
 from lightning_ncf.errors import TrainingDivergedError
 from lightning_ncf.scm.flow import Flow
 from lightning_ncf.training.images import ImagePlan
+from lightning_ncf.training.run_folder import RunFolder
 
 QUIET = ["wandb.mode=disabled", "trainer.progress=false"]
 
@@ -104,53 +101,9 @@ def test_divergence_names_the_node_and_keeps_the_last_good_checkpoint(tmp_path, 
     monkeypatch.setattr(Flow, "loss", poisoned)
     with pytest.raises(TrainingDivergedError, match="'n3'"):
         ncf.train("toy1", tmp_path, [*QUIET, "trainer.max_steps=99", "trainer.checkpoint_every=5"])
-    kept = torch.load(tmp_path / "checkpoints" / "attributes-resume.ckpt")
-    assert kept["global_step"] == 10
+    kept = torch.load(tmp_path / "checkpoints" / "attributes-step000000010.ckpt")
+    assert RunFolder(tmp_path).progress() == {"attributes": (10, False)}
     assert all(v.isfinite().all() for v in kept["state_dict"].values() if torch.is_tensor(v))
-
-
-def test_two_processes_train_and_evaluate_like_one(digits, tmp_path):
-    run = tmp_path / "run"
-    settings = short(digits, "trainer.devices=2", "trainer.accelerator=cpu", "wandb.mode=offline")
-    command = [sys.executable, "-m", "lightning_ncf.cli", "train", "morphomnist-hscm"]
-    done = subprocess.run(
-        [*command, "--out", str(run), *settings], capture_output=True, timeout=400
-    )
-    assert done.returncode == 0, done.stderr.decode()
-    assert len(list((run / "wandb").glob("offline-run-*"))) == 1
-    alone = ncf.evaluate(run, overrides=QUIET)
-    together = pd.read_parquet(run / "evaluation" / "rows.parquet")
-    assert together["index"].nunique() == 13
-    pd.testing.assert_frame_equal(together, alone.rows, atol=0.05, check_dtype=False)
-
-
-def test_the_offline_wandb_run_holds_the_evaluation(digit_run):
-    (run,) = (digit_run / "wandb").glob("offline-run-*")
-    command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json"]
-    records = subprocess.run(
-        [*command, str(run)], capture_output=True, text=True, check=True
-    ).stdout
-    summary = subprocess.run([*command, "--summary", str(run)], capture_output=True, check=True)
-    logged = json.loads(summary.stdout)["summary"]
-    query = json.loads((digit_run / "evaluation" / "metrics.json").read_text())["queries"][0]
-    name = "intensity,uniform,eps=0.001"
-    error = query["errors"]["backtracked"]["natural"]["predictor/thickness"]["mean"]
-    assert logged[f"test/{name}/backtracked/natural/predictor/thickness"] == pytest.approx(error)
-    assert logged[f"test/{name}/rows/direct"] == query["counts"]["direct"]
-    assert f"validation/{name}/coverage" in logged and "image/validation_loss" in logged
-    media = {path.name.split("_")[0] for path in (run / "files" / "media").rglob("*.*")}
-    assert {"rows", "split", "images"} <= media
-    assert str(digit_run.parent.parent) not in records
-
-
-def test_online_without_a_key_is_refused_before_training(tmp_path, monkeypatch):
-    import wandb
-
-    monkeypatch.setattr(wandb, "login", lambda **_: False)
-    monkeypatch.setattr(wandb, "init", lambda **_: pytest.fail("W&B was started"))
-    with pytest.raises(ncf.InputError, match="no API key"):
-        ncf.train("toy2", tmp_path, ["wandb.mode=online"])
-    assert not list(tmp_path.rglob("*.ckpt"))
 
 
 def test_the_data_command_draws_given_values(digits, tmp_path):

@@ -5,9 +5,16 @@ import io
 import logging
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from lightning_ncf.cli import data, evaluate, explain, query, train
-from lightning_ncf.errors import InputError, TrainingDivergedError
+from lightning_ncf.errors import InputError, Interrupted, RankLostError, TrainingDivergedError
+from lightning_ncf.training.exits import report_stop
+from lightning_ncf.training.stopping import catching_signals
+
+# These run in `ranks.job`. A signal that comes while torch loads is kept until the job is up.
+_JOBS = ("demo", "train", "evaluate")
+_CTRL_C = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -24,8 +31,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
-        options.run(options)
-    except (InputError, TrainingDivergedError, OSError) as error:
+        with catching_signals() if options.command in _JOBS else nullcontext():
+            options.run(options)
+    except (Interrupted, RankLostError, TrainingDivergedError) as reason:
+        return report_stop(reason)
+    except KeyboardInterrupt:
+        print("ncf: Stopped by Ctrl-C.", file=sys.stderr)
+        return _CTRL_C
+    except (InputError, OSError) as error:
         print(f"ncf: error: {error}", file=sys.stderr)
         return 1
     finally:
@@ -37,7 +50,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="ncf", description="Natural counterfactuals for images and tables."
     )
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(required=True, dest="command", metavar="COMMAND")
     for module in (train, evaluate, query, explain, data):
         module.register(commands)
     return parser

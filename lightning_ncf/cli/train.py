@@ -1,9 +1,14 @@
 """`ncf train` and `ncf demo`."""
 
+import shutil
 from argparse import Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from lightning_ncf.cli.parsing import Commands, command
+
+if TYPE_CHECKING:
+    from lightning_ncf.config.schema import Config
 
 
 def register(commands: Commands) -> None:
@@ -29,13 +34,28 @@ def _train(options: Namespace) -> None:
 def _demo(options: Namespace) -> None:
     from lightning_ncf.api.training import train
     from lightning_ncf.config.loading import load_config
-    from lightning_ncf.data_modules.morphomnist.generate import generate_demo
-    from lightning_ncf.training.run_folder import RunFolder
+    from lightning_ncf.training.ranks import from_first_rank, job
 
     root = options.out / "data"
     overrides = [f"data.root={root}", *options.overrides]
-    RunFolder(options.out).check(load_config("demo", overrides))
-    if not root.is_dir() or not any(root.iterdir()):
-        print("Drawing 13,000 digits.")
-        generate_demo(root)
-    train("demo", options.out, overrides)
+    config = load_config("demo", overrides)
+    with job(config.trainer):
+        from_first_rank(lambda: _draw_digits(config, root))
+        train("demo", options.out, overrides)
+
+
+def _draw_digits(config: "Config", root: Path) -> None:
+    from lightning_ncf.data_modules.morphomnist.generate import generate_demo
+    from lightning_ncf.training.run_folder import RunFolder
+
+    run = RunFolder(root.parent)
+    if run.check(config) and root.is_dir():
+        return
+    with run.locks.door():
+        if not root.is_dir() or not any(root.iterdir()):
+            print("Drawing 13,000 digits.")
+            # Drawn aside, so that a stop never leaves half a data set.
+            staged = run.locks.folder / "drawing"
+            shutil.rmtree(staged, ignore_errors=True)
+            generate_demo(staged)
+            staged.replace(root)

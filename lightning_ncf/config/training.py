@@ -32,7 +32,14 @@ class TrainerConfig(Section):
     accelerator: Literal["auto", "cpu", "cuda"] = "auto"
     devices: int = Field(default=1, ge=1)
     num_nodes: int = Field(default=1, ge=1)
-    precision: Literal["auto", "32", "bf16", 32] = "auto"
+    precision: Literal["auto", "32", "bf16", "fp16", 32] = "auto"
+    accumulate_grad_batches: int = Field(default=1, ge=1, le=4096)
     compile: bool = False
     checkpoint_every: int = Field(default=500, ge=1)
+    checkpoint_minutes: float = Field(default=10, gt=0)
+    keep_checkpoints: int = Field(default=3, ge=2)
     progress: bool = True
+
+    @property
+    def ranks(self) -> int:
+        return self.devices * self.num_nodes

@@ -46,12 +46,14 @@ class CausalDataModule(pl.LightningDataModule):
 
 class StepBatches:
     """Shuffled passes over the rows. A batch depends only on (seed, step, rank), so a resumed run
-    sees what an unbroken one would."""
+    sees what an unbroken one would. A step's rows are the same however they are divided among
+    ranks and accumulated batches."""
 
     def __init__(self, rows: Rows, batch_size: int, seed: int, trainer: pl.Trainer) -> None:
         self.dataset, self._seed, self._trainer = rows, seed, trainer
-        self._batch_size = max(1, min(batch_size, len(rows) // trainer.world_size))
-        self._per_pass = max(1, len(rows) // (self._batch_size * trainer.world_size))
+        self._per_step = trainer.world_size * trainer.accumulate_grad_batches
+        self._batch_size = max(1, min(batch_size, len(rows) // self._per_step))
+        self._per_pass = max(1, len(rows) // (self._batch_size * self._per_step))
         self._order = lru_cache(maxsize=1)(self._shuffle)
 
     def _shuffle(self, number: int) -> torch.Tensor:
@@ -60,13 +62,16 @@ class StepBatches:
         )
 
     def __len__(self) -> int:
-        return self._trainer.max_steps if self._trainer.max_steps > 0 else self._per_pass
+        steps = self._trainer.max_steps if self._trainer.max_steps > 0 else self._per_pass
+        return steps * self._trainer.accumulate_grad_batches
 
     def __iter__(self) -> Iterator[Rows]:
         trainer, size = self._trainer, self._batch_size
-        for _ in range(len(self)):
-            number, place = divmod(trainer.global_step, self._per_pass)
-            start = (place * trainer.world_size + trainer.global_rank) * size % len(self.dataset)
+        first, accumulated = trainer.global_step, trainer.accumulate_grad_batches
+        for count in range(len(self)):
+            number, place = divmod(first + count // accumulated, self._per_pass)
+            slot = trainer.global_rank * accumulated + count % accumulated
+            start = (place * self._per_step + slot) * size % len(self.dataset)
             yield self.dataset[self._order(number)[start : start + size]]
 
 

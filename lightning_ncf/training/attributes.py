@@ -4,6 +4,7 @@ import copy
 import math
 from typing import Any
 
+import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
 
@@ -13,7 +14,9 @@ from lightning_ncf.errors import InputError
 from lightning_ncf.scm.attributes import AttributeSCM, take
 from lightning_ncf.scm.learned import LearnedMechanism
 from lightning_ncf.scm.variables import Values
+from lightning_ncf.training.averaging import MovingAverage
 from lightning_ncf.training.plan import Plan
+from lightning_ncf.training.ranks import from_first_rank
 
 _PATIENCE = 4
 # An improvement smaller than this, in nats per row, does not keep training going.
@@ -79,22 +82,44 @@ class AttributesPlan(Plan):
         self.record(loss=loss.detach() / len(losses))
         return loss
 
-    def validation_step(self, batch: Rows, batch_idx: int) -> None:
-        for mechanism in self._active():
-            name = mechanism.variable.name
-            loss = float(mechanism.loss(mechanism.complete_rows(batch.values)).mean())
+    def callbacks(self, average: MovingAverage, validation: Rows) -> list[pl.Callback]:
+        # Not Lightning's validation loop: that runs after the step is saved, and not on resuming.
+        def review(trainer: pl.Trainer, _: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+            every = min(self.stage.validate_every, trainer.max_steps)
+            if self.ends_step(batch_idx) and trainer.global_step % every == 0:
+                self._review(average.plan.scm, validation.to(self.device))
+
+        return [pl.callbacks.LambdaCallback(on_train_batch_end=review)]
+
+    @torch.no_grad()
+    def _review(self, averaged: AttributeSCM, rows: Rows) -> None:
+        """Keep each mechanism's best averaged weights, and count how long it has not improved."""
+        active = self.parts()
+        mechanisms = {m.variable.name: m for m in averaged.learned() if m.variable.name in active}
+        losses = from_first_rank(
+            lambda: [
+                float(m.loss(m.complete_rows(rows.values)).mean()) for m in mechanisms.values()
+            ]
+        )
+        for (name, mechanism), loss in zip(mechanisms.items(), losses, strict=True):
             best = self._best.setdefault(name, {"loss": math.inf, "waited": 0})
             best["waited"] = 0 if loss < best["loss"] - _WORTHWHILE else best["waited"] + 1
             if loss < best["loss"] or "state" not in best:
                 best.update(loss=loss, state=copy.deepcopy(mechanism.state_dict()))
-        self.record(loss=sum(best["loss"] for best in self._best.values()) / len(self._best))
-        if not self._active():
-            self.trainer.should_stop = True
+        mean = sum(best["loss"] for best in self._best.values()) / len(self._best)
+        self.send(self.global_step, validation_loss=mean)
+        self.trainer.should_stop = not self._active()
+
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        self.trainer.should_stop = not self._active()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
         checkpoint["best"] = self._best
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
         self._best = checkpoint["best"]
 
 

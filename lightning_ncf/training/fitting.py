@@ -1,7 +1,6 @@
 """The stages that train a model."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import pytorch_lightning as pl
 from pytorch_lightning.loggers import Logger
@@ -12,17 +11,16 @@ from lightning_ncf.scm.deep import DeepSCM, seeded
 from lightning_ncf.training.attributes import AttributesPlan
 from lightning_ncf.training.images import FineTuningPlan, ImagePlan, PredictorPlan
 from lightning_ncf.training.plan import Plan
+from lightning_ncf.training.stage_files import StageFiles
+from lightning_ncf.training.stages import planned_steps
 from lightning_ncf.training.trainers import fit_plan
 
 _CALIBRATION_ROWS = 4096
 
 
 def stage_names(model: DeepSCM) -> list[str]:
-    """In training order. The predictors come first, so that the image stage can be watched."""
-    order = (
-        ["attributes", "judge", "guide", "image", "fine_tuning"] if model.image else ["attributes"]
-    )
-    return [name for name in order if getattr(model.config.stages, name).steps]
+    """In training order."""
+    return list(planned_steps(model.config))
 
 
 def stage_network(model: DeepSCM, stage: str) -> nn.Module:
@@ -38,7 +36,7 @@ def train_stage(
     train: Rows,
     validation: Rows,
     logger: Logger | None = None,
-    checkpoint: Path | None = None,
+    files: StageFiles | None = None,
     callbacks: list[pl.Callback] | None = None,
 ) -> pl.Trainer:
     config = model.config
@@ -47,13 +45,15 @@ def train_stage(
         stop_early = config.trainer.max_steps is None
         plan = AttributesPlan(model.scm, config.stages.attributes, config.seed, stop_early)
         plan.prepare(train)
-        trainer = fit_plan(plan, train, validation, config.trainer, logger, checkpoint, callbacks)
+        trainer = fit_plan(plan, train, validation, config.trainer, logger, files, callbacks)
         plan.finish(train, validation)
-        return trainer
-    train, validation = train.complete(), validation.complete()
-    with seeded(config.seed, f"{stage} plan"):
-        image_plan = _image_plan(model, stage, train)
-    return fit_plan(image_plan, train, validation, config.trainer, logger, checkpoint, callbacks)
+    else:
+        train, validation = train.complete(), validation.complete()
+        with seeded(config.seed, f"{stage} plan"):
+            images = _image_plan(model, stage, train)
+        trainer = fit_plan(images, train, validation, config.trainer, logger, files, callbacks)
+    model.steps[stage] = trainer.global_step
+    return trainer
 
 
 def _image_plan(model: DeepSCM, stage: str, train: Rows) -> Plan:

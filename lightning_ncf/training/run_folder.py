@@ -1,20 +1,26 @@
-"""A run's folder: claiming it, and keeping each stage's progress in it."""
+"""A run's folder: which job may write to it, and what a longer run does with earlier results."""
 
+import itertools
+import logging
+import shutil
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-import yaml
-from torch import nn
-
-from lightning_ncf.checkpoint import MODEL_FILE, read_tensors, write_tensors
-from lightning_ncf.config.loading import differences, dump_config
+from lightning_ncf.checkpoint import MODEL_FILE
+from lightning_ncf.config.loading import dump_config
 from lightning_ncf.config.schema import Config
 from lightning_ncf.errors import InputError
-from lightning_ncf.files import replacing
+from lightning_ncf.files import remove_leftovers, replacing, writing
+from lightning_ncf.training.locks import Locks
+from lightning_ncf.training.run_record import RunRecord
+from lightning_ncf.training.stage_files import StageFiles, is_whole, set_aside
+from lightning_ncf.training.stages import NEEDS, STAGES, planned_steps, refused_changes
 
-VERSION = 1
-# These change how a run is carried out or reported, never what it learns.
-_FREE_KEYS = ("wandb.", "evaluation.", "trainer.progress", "trainer.checkpoint_every", "data.mnist")
+log = logging.getLogger(__name__)
+
+# Each stage has a lock, and so has the model with its evaluation.
+_MODEL = "model"
 
 
 class RunFolder:
@@ -22,75 +28,140 @@ class RunFolder:
         self.path = path
         self.model = path / MODEL_FILE
         self.evaluation = path / "evaluation"
+        self.report = self.evaluation / "report.html"
         self._config = path / "config.yaml"
-        self._record = path / "checkpoints" / "run.yaml"
+        self._checkpoints = path / "checkpoints"
+        self._record = self._checkpoints / "run.yaml"
+        self.locks = Locks(self._checkpoints / "locks")
 
-    def check(self, config: Config) -> None:
-        """Refuse a folder that holds anything but this very run."""
+    def stage(self, name: str) -> StageFiles:
+        return StageFiles(self._checkpoints, name)
+
+    def done(self) -> list[str]:
+        return [name for name in STAGES if self.stage(name).is_done]
+
+    def progress(self) -> dict[str, tuple[int, bool]]:
+        """For each stage with a checkpoint, its steps so far and whether it is done."""
+        steps = {name: self.stage(name).steps() for name in STAGES}
+        return {name: (count, self.stage(name).is_done) for name, count in steps.items() if count}
+
+    def check(self, config: Config) -> RunRecord | None:
+        """Refuse a folder that holds anything but this very run, or a shorter form of it."""
         if not self._record.is_file():
-            if self.path.is_file() or any(map(self._is_foreign, self.path.rglob("*"))):
+            is_foreign = self.path.is_file() or any(map(self._is_foreign, self.path.rglob("*")))
+            # Another stage's job may have just begun the run.
+            if is_foreign and not self._record.is_file():
                 raise InputError(
                     f"{self.path} already exists and is not a run. Choose another --out."
                 )
-            return
-        record = self._read_record()
-        changed = [
-            f"{key} was {old!r} and is now {new!r}"
-            for key, (old, new) in differences(
-                Config.parse(record["config"], str(self._record)).model_dump(mode="json"),
-                config.model_dump(mode="json"),
-            ).items()
-            if not key.startswith(_FREE_KEYS)
-        ]
-        if changed:
+            return None
+        stored = RunRecord.read(self._record)
+        if changes := refused_changes(stored.config, config):
             raise InputError(
-                f"{self.path} holds a run with another config: {'; '.join(changed[:8])}. "
+                f"{self.path} holds a run with another config: {'; '.join(changes[:8])}. "
                 "Choose another --out, or repeat the first command to resume it."
             )
+        return stored
 
     def _is_foreign(self, path: Path) -> bool:
-        """Neither the demo's digits, nor a file that another rank is writing just now."""
-        ours = path.is_relative_to(self.path / "data") or path.suffix == ".partial"
-        return path.is_file() and not ours
+        """Neither the demo's digits, nor what a job leaves before its record is written."""
+        ours = path.is_relative_to(self.path / "data") or path.is_relative_to(self.locks.folder)
+        return path.is_file() and not ours and path.suffix != ".partial"
 
-    def check_rows(self, fingerprint: str) -> None:
-        if self._record.is_file() and self._read_record()["rows"] != fingerprint:
+    def _check_job(self, job: RunRecord) -> RunRecord | None:
+        stored = self.check(job.config)
+        if stored is not None and not stored.has_data_of(job):
             raise InputError(
                 f"{self.path} holds a run whose data has since changed. Choose another --out."
             )
+        return stored
 
-    def claim(self, config: Config, fingerprint: str) -> None:
-        record = {"version": VERSION, "rows": fingerprint, "config": config.model_dump(mode="json")}
-        for path, text in (
-            (self._record, yaml.safe_dump(record)),
-            (self._config, dump_config(config)),
-        ):
-            with replacing(path) as staged:
-                staged.write_text(text, encoding="utf-8")
+    def is_finished(self, job: RunRecord) -> bool:
+        """Only reads, so that it can be asked of a read-only folder."""
+        stored = self._check_job(job)
+        if stored is None or self._outgrown(stored.config, job.config):
+            return False
+        return self.report.is_file() and is_whole(self.model)
 
-    def _read_record(self) -> dict[str, Any]:
-        record = yaml.safe_load(self._record.read_bytes())
-        if not isinstance(record, dict) or record.get("version") != VERSION:
-            raise InputError(
-                f"{self._record} is not a run record of version {VERSION}. Upgrade lightning-ncf."
-            )
-        return record
+    def claim(self, job: RunRecord, stages: Collection[str]) -> None:
+        """Lock the stages, or the whole run if none is named, and make them ready to train."""
+        with self.locks.door():
+            stored = self._check_job(job)
+            outgrown = self._outgrown(stored.config, job.config) if stored else []
+            wanted = set(stages or (*STAGES, _MODEL))
+            needed = wanted | {*outgrown, *([_MODEL] if outgrown else [])}
+            for name in (*STAGES, _MODEL):
+                if self.locks.take(name):
+                    self._tidy(name)
+                elif name in needed:
+                    raise InputError(
+                        f"Another job is writing to {self.path} ({name}). Wait for it to end, or "
+                        "choose another --out."
+                    )
+            self._check_order(stages, set(self.done()) - set(outgrown))
+            if outgrown:
+                self._archive(outgrown)
+            for path in (self._record, self._config):
+                remove_leftovers(path.parent, path.name)
+            job.write(self._record)
+            with replacing(self._config) as staged:
+                staged.write_text(dump_config(job.config), encoding="utf-8")
+            self.locks.release(keep=wanted)
 
-    def resume_point(self, stage: str) -> Path:
-        return self._record.with_name(f"{stage}-resume.ckpt")
+    def _check_order(self, stages: Collection[str], done: set[str]) -> None:
+        for stage in stages:
+            for earlier in NEEDS.get(stage, ()):
+                if earlier not in stages and earlier not in done:
+                    raise InputError(f"Stage {stage!r} needs stage {earlier!r}. Train that first.")
 
-    def _weights(self, stage: str) -> Path:
-        return self._record.with_name(f"{stage}.ckpt")
+    def claim_model(self, job: RunRecord) -> bool:
+        """Whether it falls to this job to assemble and evaluate the model."""
+        with self.locks.door():
+            planned = planned_steps(job.config)
+            is_current = planned == planned_steps(RunRecord.read(self._record).config)
+            if not is_current or planned.keys() - self.done():
+                return False
+            return not self.is_finished(job) and self.locks.take(_MODEL)
 
-    def is_done(self, stage: str) -> bool:
-        return self._weights(stage).is_file()
+    def _tidy(self, name: str) -> None:
+        if name != _MODEL:
+            self.stage(name).tidy()
+            return
+        remove_leftovers(self.path, MODEL_FILE)
+        remove_leftovers(self.evaluation, "*")
+        if self.model.exists() and not is_whole(self.model):
+            set_aside(self.model, "It is made again from the stages' checkpoints.")
 
-    def store(self, stage: str, network: nn.Module, steps: int) -> None:
-        write_tensors({"steps": steps, "state": network.state_dict()}, self._weights(stage))
-        self.resume_point(stage).unlink(missing_ok=True)
+    def _outgrown(self, old: Config, new: Config) -> list[str]:
+        """The stages that `new` trains for longer, after those that were built on them."""
+        before, after = planned_steps(old), planned_steps(new)
+        longer = [name for name, steps in after.items() if steps > before.get(name, 0)]
+        attributes = self.stage("attributes")
+        if attributes.is_done and (taken := attributes.steps() or 0) < before["attributes"]:
+            # It stopped early, and would again unless trainer.max_steps now forbids that.
+            goes_on = taken < (new.trainer.max_steps or 0)
+            longer = ["attributes"] * goes_on + [name for name in longer if name != "attributes"]
+        return [name for name in after if set(NEEDS.get(name, ())) & set(longer)] + longer
 
-    def restore(self, stage: str, network: nn.Module) -> int:
-        """Load a finished stage, and return how many steps it took."""
-        content = read_tensors(self._weights(stage))
-        network.load_state_dict(content["state"])
-        return content["steps"]
+    def _archive(self, outgrown: list[str]) -> None:
+        """Move aside what the longer run replaces. Cut short, this can simply be done again."""
+        evaluations = [self.evaluation, *self.path.glob("evaluation-[0-9]*")]
+        paths = [*evaluations, self.model]
+        for name in dict.fromkeys(outgrown):
+            files = self.stage(name)
+            if set(NEEDS.get(name, ())) & set(outgrown):
+                paths += files.points()
+            elif files.is_done and not files.points():
+                log.warning("Stage %s kept no optimiser state, so it starts from step 0.", name)
+            paths.append(files.weights)
+        if not (paths := [path for path in paths if path.exists()]):
+            return
+        folders = (self.path / "earlier" / str(number) for number in itertools.count(1))
+        folder = next(each for each in folders if not each.exists())
+        with writing(folder):
+            (folder / self._checkpoints.name).mkdir(parents=True)
+            with suppress(FileNotFoundError):
+                shutil.copyfile(self._config, folder / self._config.name)
+            for path in paths:
+                path.rename(folder / path.relative_to(self.path))
+        log.info("Training for longer. The results so far are now in %s.", folder)
