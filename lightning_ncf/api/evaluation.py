@@ -1,76 +1,89 @@
-"""`ncf.evaluate`: a model's test rows to rows.parquet, metrics.json and report.html."""
+"""`ncf.evaluate`: models' test rows to tables and a report."""
 
 import itertools
-import json
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from pytorch_lightning.loggers import Logger
-from pytorch_lightning.utilities import rank_zero_only
-
+from lightning_ncf.api.comparison import (
+    TABLE_FILE,
+    check_same_variables,
+    model_names,
+    rows_digest,
+    run_comparison,
+)
 from lightning_ncf.api.model import Model
-from lightning_ncf.callbacks import Evaluation
+from lightning_ncf.api.scoring import RESULT_FILES, announce, load_test_rows, score, write_results
+from lightning_ncf.api.tracked_run import track_run
+from lightning_ncf.callbacks.evaluator import planned_changes
+from lightning_ncf.callbacks.logs import log_results
 from lightning_ncf.checkpoint import load_model, model_file
+from lightning_ncf.config.evaluation import Seeds
 from lightning_ncf.config.loading import parse_overrides
-from lightning_ncf.data_modules.module import CausalDataModule
+from lightning_ncf.config.schema import merged
 from lightning_ncf.data_modules.rows import Rows, fingerprint
-from lightning_ncf.data_modules.sources import Source, open_source
+from lightning_ncf.data_modules.sources import open_source
 from lightning_ncf.errors import InputError
-from lightning_ncf.files import replacing
+from lightning_ncf.metrics.comparison import Comparison
 from lightning_ncf.metrics.judges import Judge
-from lightning_ncf.metrics.model_check import check_model
 from lightning_ncf.metrics.results import Results
-from lightning_ncf.report.page import render_page
-from lightning_ncf.report.text import summary_text
-from lightning_ncf.scm.randomness import RowRandom
-from lightning_ncf.training.testing import Tester
-from lightning_ncf.training.tracking import tracking
-from lightning_ncf.training.trainers import make_trainer, quiet_lightning
+from lightning_ncf.training.building import rows_for
 
 log = logging.getLogger(__name__)
 
-METRICS_VERSION = 1
-_FILES = ("rows.parquet", "metrics.json", "report.html")
+Place = str | PathLike[str]
+
 # Everything else was fixed by training.
 _OPEN_KEYS = (
-    *("evaluation.", "trainer.", "wandb.", "seed"),
-    *("data.root", "data.mnist", "data.table", "data.test_table"),
+    *("evaluation.", "trainer.", "wandb.", "logging.", "seed"),
+    *("data.root", "data.mnist", "data.table", "data.test_table", "data.cache"),
     *("image.pixel_temperature", "image.latent_temperature", "image.correction_steps"),
     "image.mediator_weight",
 )
+# How a model was trained says nothing about this machine, or about what may leave it.
+_HERE = {
+    "trainer": {"devices": 1, "num_nodes": 1, "accelerator": "auto"},
+    "wandb": {"mode": "offline"},
+}
 
 
 def evaluate(
-    model: str | PathLike[str],
-    out: str | PathLike[str] | None = None,
-    overrides: Iterable[str] = (),
-) -> Results:
-    """Evaluate a model file or a run folder. Earlier results are never overwritten: by default they
-    go to the first free one of `evaluation`, `evaluation-2`, … beside the model."""
-    path, changes = model_file(Path(model)), parse_overrides(overrides)
+    model: Place | Sequence[Place], out: Place | None = None, overrides: Iterable[str] = ()
+) -> Results | Comparison:
+    """Evaluate a model file or a run folder. Several of them, or several seeds (`seed=[0,1,2]`),
+    give a `Comparison`, with the queries of the first.
+
+    Earlier results are never overwritten: by default they go to the first free one of
+    `evaluation`, `evaluation-2`, … beside the first model, or of `comparison`, `comparison-2`, ….
+    """
+    places = [model] if isinstance(model, str | PathLike) else model
+    files, changes = [model_file(Path(place)) for place in places], parse_overrides(overrides)
+    if not files:
+        raise InputError("Name a model to evaluate.")
     for key in _dotted(changes):
         if not key.startswith(_OPEN_KEYS):
             raise InputError(
                 f"{key} cannot be set in an evaluation. These can: {', '.join(_OPEN_KEYS)}."
             )
-    # How many devices trained a model says nothing about this machine.
-    one_device = {"devices": 1, "num_nodes": 1, "accelerator": "auto"} | changes.get("trainer", {})
-    offline = {"mode": "offline"} | changes.get("wandb", {})
-    loaded = load_model(Model, path, changes | {"trainer": one_device, "wandb": offline})
-    folder = _free_folder(path.parent) if out is None else Path(out)
-    if _holds_results(folder):
-        raise InputError(f"{folder} already holds an evaluation. Choose another --out.")
-    source, data = open_source(loaded.config), loaded.config.data
-    if data.source == "table" and data.test_table is None:
-        _check_same_split(loaded, source)
-    test, judges = load_test_rows(loaded, source)
-    if rank_zero_only.rank == 0:  # type: ignore[attr-defined]
-        folder.mkdir(parents=True, exist_ok=True)
-    with tracking(loaded.config, folder, "evaluate") as logger:
-        return run_evaluation(loaded, test, judges, folder, logger)
+    seeds = Seeds.parse({"seed": changes.pop("seed")}).seed if "seed" in changes else ()
+    changes = merged(_HERE, changes) | ({"seed": seeds[0]} if seeds else {})
+    models = _load(files, changes)
+    first, is_comparison = next(iter(models.values())), len(models) > 1 or len(seeds) > 1
+    stem = files[0].with_name("comparison" if is_comparison else "evaluation")
+    folder = _claim(stem, out)
+    test, judges = _shared_test_rows(models)
+    with track_run(first, folder, "evaluate") as logger:
+        if is_comparison:
+            comparison = run_comparison(models, seeds or [first.config.seed], test, judges, folder)
+            logger.log_metrics({"comparison/table": comparison.table})
+            return comparison
+        results = score(first, test, judges)
+        log_results([logger], first, results, "test", sum(first.steps.values()))
+        write_results(results, folder)
+        announce(results, folder)
+        return results
 
 
 def _dotted(changes: Any, prefix: str = "") -> list[str]:
@@ -79,64 +92,67 @@ def _dotted(changes: Any, prefix: str = "") -> list[str]:
     return [key for name, value in changes.items() for key in _dotted(value, f"{prefix}.{name}")]
 
 
-def _holds_results(folder: Path) -> bool:
-    return any((folder / name).exists() for name in _FILES)
+def _load(files: list[Path], changes: dict[str, Any]) -> dict[str, Model]:
+    """By name, each with the queries and the devices of the first."""
+    names = model_names(files)
+    models = {name: load_model(Model, f, changes) for name, f in zip(names, files, strict=True)}
+    check_same_variables(models)
+    first, *others = models.values()
+    asked = tuple(planned_changes(first, first.config.evaluation))
+    settings = first.config.evaluation.model_copy(update={"change": asked})
+    for other in others:
+        planned_changes(other, settings)
+        shared = {"evaluation": settings, "trainer": first.config.trainer}
+        other.config = other.config.model_copy(update=shared)
+    return models
 
 
-def _free_folder(parent: Path) -> Path:
-    folders = (parent / f"evaluation{f'-{n}' if n > 1 else ''}" for n in itertools.count(1))
-    return next(each for each in folders if not _holds_results(each))
+def _claim(stem: Path, out: Place | None) -> Path:
+    def is_free(folder: Path) -> bool:
+        return not any((folder / name).exists() for name in (*RESULT_FILES, TABLE_FILE, "model-1"))
+
+    if out is None:
+        folders = (Path(f"{stem}-{n}") if n > 1 else stem for n in itertools.count(1))
+        return next(filter(is_free, folders))
+    if not is_free(Path(out)) or (Path(out) / "checkpoints").is_dir():
+        raise InputError(f"{out} already holds an evaluation or a run. Choose another --out.")
+    return Path(out)
 
 
-def _check_same_split(model: Model, source: Source) -> None:
-    if fingerprint(Rows.of(model.variables, *source.training()[0])) != model.fitted_on:
+def _shared_test_rows(models: dict[str, Model]) -> tuple[Rows, list[Judge]]:
+    (name, first), *others = models.items()
+    test, judges = _test_rows(name, first)
+    expected = rows_digest(first, test) if others else None
+    for other, model in others:
+        if rows_digest(model, _test_rows(other, model)[0]) != expected:
+            raise InputError(
+                f"{name} and {other} have different test rows, so their figures cannot be "
+                "compared. Name rows that neither was trained on, with data.test_table or "
+                "data.root."
+            )
+    return test, judges
+
+
+def _test_rows(name: str, model: Model) -> tuple[Rows, list[Judge]]:
+    data = model.config.data
+    # A model file can name any path, so the user sees which is read.
+    if place := data.test_table or data.table or data.root:
+        log.info("The test rows of %s come from %s.", name, place)
+    source = open_source(model.config)
+    is_split_off = data.source == "table" and data.test_table is None
+    if is_split_off and fingerprint(rows_for(model, source.training()[0])) != model.fitted_on:
         raise InputError(
-            f"{model.config.data.table} is not the table that the model was trained on, so its "
-            "test rows cannot be told from the training rows. Name others with data.test_table."
+            f"{data.table} is not the table that the model was trained on (or its images have "
+            "changed), so its test rows cannot be told from the training rows. Name others with "
+            "data.test_table."
         )
-
-
-def load_test_rows(model: Model, source: Source) -> tuple[Rows, list[Judge]]:
-    test = source.test()
-    rows = Rows.of(model.variables, *test.split)
-    if not len(rows.complete()):
-        raise InputError("No test row has a value for every variable.")
-    return rows, test.judges
+    return load_test_rows(model, source)
 
 
 def run_evaluation(
-    model: Model, test: Rows, judges: list[Judge], folder: Path, logger: Logger | None
-) -> Results:
-    config, complete = model.config, test.complete()
-    rows = complete[: config.evaluation.max_rows]
-    callback = Evaluation(model, judges)
-    data = CausalDataModule(test=rows, evaluation_batch_size=config.evaluation.batch_size)
-    with quiet_lightning():
-        trainer = make_trainer(config.trainer, "evaluation", logger, callbacks=[callback])
-        trainer.test(Tester(model), datamodule=data, verbose=False)
-    assert callback.results is not None
-    results = callback.results
-    results.metrics.update(
-        version=METRICS_VERSION,
-        test_rows={"all": len(test), "incomplete": len(test) - len(complete), "used": len(rows)},
-        model_check=check_model(model.scm, rows.values, RowRandom.of(rows.index, config.seed)),
-        variables={
-            m.variable.name: [m.variable.describe(), m.describe()] for m in model.scm.learned()
-        },
-        config=config.without_paths(),
-    )
-    if trainer.is_global_zero:
-        _write(results, folder)
-        log.info("\n%s\n\nReport: %s", summary_text(results.metrics), folder / "report.html")
-    return results
-
-
-def _write(results: Results, folder: Path) -> None:
-    with replacing(folder / "rows.parquet") as staged:
-        results.rows.to_parquet(staged, index=False)
-    with replacing(folder / "metrics.json") as staged:
-        staged.write_text(
-            json.dumps(results.metrics, indent=1, ensure_ascii=False), encoding="utf-8"
-        )
-    with replacing(folder / "report.html") as staged:
-        staged.write_text(render_page(results), encoding="utf-8")
+    model: Model, test: Rows, judges: list[Judge], folder: Path, logger: Any
+) -> None:
+    results = score(model, test, judges)
+    log_results([logger] if logger else [], model, results, "test", 0)
+    write_results(results, folder)
+    announce(results, folder)

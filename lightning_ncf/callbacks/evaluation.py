@@ -17,7 +17,8 @@ from lightning_ncf.metrics.results import Results
 from lightning_ncf.metrics.summary import QUERY_KEYS, summarise
 from lightning_ncf.scm.deep import DeepSCM
 
-_ROWS_DURING_TRAINING = 256
+WATCHED_ROWS = 256
+_READERS = (builtin.PredictorError, builtin.Features)
 
 
 class Evaluation(pl.Callback):
@@ -29,6 +30,7 @@ class Evaluation(pl.Callback):
 
     Args:
         judges: Further judges, such as ones that know the data's truth.
+        judged_by: Another model, whose judge network reads the images in place of this one's.
         settings: Keys of the config's `evaluation` section, over the model's own.
     """
 
@@ -45,19 +47,24 @@ class Evaluation(pl.Callback):
         judges: Sequence[builtin.Judge] = (),
         watch: Rows | None = None,
         seed: int | None = None,
+        judged_by: DeepSCM | None = None,
         **settings: Any,
     ) -> None:
         self.model, self._judges, self._watch = model, list(judges), watch
         self.settings = EvaluationConfig.parse(model.config.evaluation.model_dump() | settings)
         planned_changes(model, self.settings)
         self._seed = model.config.seed if seed is None else seed
+        self._judged_by = model if judged_by is None else judged_by
+        self._step_before = 0
         self._frames: list[pd.DataFrame] = []
         self.results: Results | None = None
 
-    def _evaluator(self, rows: Rows) -> Evaluator:
-        node = self.model.image if rows.images is not None else None
-        judges = [*(kind(node) for kind in self.image_judges if node is not None), *self._judges]
-        return Evaluator(self.model, self.settings, judges, rows, self._seed)
+    def _evaluator(self, rows: Rows, device: torch.device) -> Evaluator:
+        node, reader = self.model.to(device).image, self._judged_by.to(device).image
+        judges: list[builtin.Judge] = []
+        if rows.images is not None and node is not None and reader is not None:
+            judges = [kind(reader if kind in _READERS else node) for kind in self.image_judges]
+        return Evaluator(self.model, self.settings, judges + self._judges, rows, self._seed)
 
     def on_test_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         rows = getattr(trainer.test_dataloaders, "dataset", None)
@@ -65,8 +72,7 @@ class Evaluation(pl.Callback):
             raise InputError(
                 "Test with CausalDataModule(test=Rows.of(model.variables, table, images))."
             )
-        self.model.to(pl_module.device)
-        self._evaluate, self._frames = self._evaluator(rows), []
+        self._evaluate, self._frames = self._evaluator(rows, pl_module.device), []
 
     def on_test_batch_end(
         self, trainer: pl.Trainer, pl_module: pl.LightningModule, outputs: Any, batch: Rows, *_: Any
@@ -83,23 +89,24 @@ class Evaluation(pl.Callback):
         if not frames:
             raise InputError("No test row has a value for every variable.")
         self.results = _collect(frames, self._evaluate)
-        log_results(trainer, self.results, "test")
+        log_results(trainer.loggers, self.model, self.results, "test", trainer.global_step)
 
-    def on_train_batch_end(
-        self, trainer: pl.Trainer, pl_module: pl.LightningModule, *_: Any
-    ) -> None:
-        every = self.settings.every
-        if (
-            self._watch is None
-            or not every
-            or trainer.global_step % every
-            or not trainer.is_global_zero
-        ):
+    def on_train_batch_start(self, trainer: pl.Trainer, *_: Any) -> None:
+        self._step_before = trainer.global_step
+
+    def on_train_batch_end(self, trainer: pl.Trainer, *_: Any) -> None:
+        # A batch takes no step while gradients accumulate, and several with several optimisers.
+        every, step = self.settings.every, trainer.global_step
+        if every and step // every > self._step_before // every and trainer.is_global_zero:
+            self.watch(trainer, step)
+
+    def watch(self, trainer: pl.Trainer, step: int) -> None:
+        if self._watch is None or not len(rows := self._watch.complete()[:WATCHED_ROWS]):
             return
-        rows = self._watch.complete()[:_ROWS_DURING_TRAINING].to(pl_module.device)
-        self.model.to(pl_module.device)
-        evaluate = self._evaluator(rows)
-        log_results(trainer, _collect([evaluate(rows)], evaluate), "validation")
+        rows = rows.to(trainer.lightning_module.device)
+        evaluate = self._evaluator(rows, trainer.lightning_module.device)
+        results = _collect([evaluate(rows)], evaluate)
+        log_results(trainer.loggers, self.model, results, "validation", step)
 
 
 def _collect(frames: list[pd.DataFrame], evaluator: Evaluator) -> Results:

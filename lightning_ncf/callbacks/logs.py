@@ -1,44 +1,73 @@
-"""Sending results to a Trainer's loggers: scalars to all, tables and images to W&B."""
+"""Sending results to loggers: scalars to all, tables and images to those that take them."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import pytorch_lightning as pl
+import pandas as pd
 import torch
 from einops import rearrange
-from pytorch_lightning.loggers import WandbLogger
+from pytorch_lightning.loggers import Logger, WandbLogger
+from pytorch_lightning.utilities import rank_zero_only
 from torchvision.utils import make_grid
 
 from lightning_ncf.metrics.results import Results
 from lightning_ncf.metrics.summary import query_name, scalars, split_table
+from lightning_ncf.scm.deep import DeepSCM
+from lightning_ncf.training.tracker import TABLE_LINES, Tracker
 
-# W&B cuts a table at 10,000 lines; rows.parquet has them all.
+# rows.parquet has them all.
 _TABLE_ROWS = 500
 
 
-def log_results(trainer: pl.Trainer, results: Results, prefix: str) -> None:
-    if not trainer.is_global_zero:
-        return
-    figures = {f"{prefix}/{name}": value for name, value in scalars(results.metrics).items()}
-    for logger in trainer.loggers:
-        media = _media(results, prefix) if isinstance(logger, WandbLogger) else {}
-        logger.log_metrics(figures | media, step=trainer.global_step)
+def named_figures(model: DeepSCM, results: Results, split: str) -> dict[str, float]:
+    figures = scalars(results.metrics)
+    parents = model.image.parents if model.image is not None and split == "validation" else []
+    errors = [
+        error["mean"] / (1 if parent.is_nominal else parent.std)
+        for query in results.metrics["queries"]
+        for parent in parents
+        if (error := query["errors"]["answered"]["natural"].get(f"predictor/{parent.name}"))
+    ]
+    if errors:
+        # One name whatever the queries, for sweeps. Test rows get none, so none can tune on them.
+        figures["effectiveness_error"] = float(np.mean(errors))
+    return {f"{split}/{name}": value for name, value in figures.items()}
 
 
-def _media(results: Results, prefix: str) -> dict[str, Any]:
+@rank_zero_only
+def log_results(
+    loggers: Iterable[Logger], model: DeepSCM, results: Results, split: str, step: int
+) -> None:
+    for logger in loggers:
+        media = _media(results, split) if isinstance(logger, Tracker | WandbLogger) else {}
+        if isinstance(logger, WandbLogger):
+            media = {name: _for_wandb(value) for name, value in media.items()}
+        logger.log_metrics(named_figures(model, results, split) | media, step=step)
+        # Lightning does this after its own calls, and some loggers keep all in memory until then.
+        logger.save()
+
+
+def _media(results: Results, split: str) -> dict[str, Any]:
+    media: dict[str, Any] = {}
+    if split == "test":
+        indices = results.rows["index"].unique()
+        # Fewer rows where there are many queries, so that the table still has every query.
+        most = min(_TABLE_ROWS, TABLE_LINES // results.rows["index"].value_counts().max())
+        media["test/rows"] = results.rows[results.rows["index"].isin(indices[:most])]
+        media["test/split"] = split_table(results.metrics)
+    for query in results.metrics["queries"] if results.images else ():
+        media[f"{split}/{query_name(query)}/images"] = _grid(results, query)
+    return media
+
+
+def _for_wandb(value: pd.DataFrame | np.ndarray) -> Any:
     import wandb
 
-    media: dict[str, Any] = {}
-    if prefix == "test":
-        first = results.rows["index"].isin(results.rows["index"].unique()[:_TABLE_ROWS])
-        rows = results.rows[first].head(10_000)
-        for name, table in (("rows", rows), ("split", split_table(results.metrics))):
-            cells = table.astype(object).where(table.notna(), None)
-            media[f"{prefix}/{name}"] = wandb.Table(list(cells.columns), cells.to_numpy().tolist())
-    for query in results.metrics["queries"] if results.images else ():
-        grid = wandb.Image(_grid(results, query), caption="factual, do(), natural")
-        media[f"{prefix}/{query_name(query)}/images"] = grid
-    return media
+    if isinstance(value, np.ndarray):
+        return wandb.Image(value, caption="factual, do(), natural")
+    cells = value.astype(object).where(value.notna(), None)
+    return wandb.Table(list(cells.columns), cells.to_numpy().tolist())
 
 
 def _grid(results: Results, query: dict[str, Any]) -> np.ndarray:

@@ -4,10 +4,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from lightning_ncf.config.base import Section, Seed
 from lightning_ncf.config.queries import Eps, Method, SolverSettings, as_list
 
 Targets = Literal["uniform", "data", "distant"]
 Many = BeforeValidator(as_list)
+MOST_QUERIES = 1000
 
 
 class EvaluationConfig(SolverSettings):
@@ -27,4 +29,18 @@ class EvaluationConfig(SolverSettings):
             raise ValueError("`methods` must include do and natural")
         if not all(self.change):
             raise ValueError("each entry of `change` must name a variable")
+        if max(1, len(self.change)) * len(self.eps) * len(self.targets) > MOST_QUERIES:
+            raise ValueError(f"`change`, `eps` and `targets` make over {MOST_QUERIES:,} queries")
+        return self
+
+
+class Seeds(Section):
+    """`ncf evaluate` takes one seed or several."""
+
+    seed: Annotated[tuple[Seed, ...], Many, Field(min_length=1, max_length=100)]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(set(self.seed)) < len(self.seed):
+            raise ValueError("`seed` has the same seed twice")
         return self

@@ -1,0 +1,88 @@
+"""logs/history.jsonl: all that a run has logged. Every dashboard is made from this file.
+
+Each line is an entry. One with `version` opens a job, and has its `job` and `config`. The others
+have a `model`, or `step`, `time` and some of `scalars`, `images` and `tables`. All but scalars are
+names of files in logs/media.
+"""
+
+import json
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from lightning_ncf.errors import InputError
+
+VERSION = 1
+KINDS = ("scalars", "images", "tables")
+
+Entry = dict[str, Any]
+
+
+class History:
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / "logs" / "history.jsonl"
+        self.media = self.path.with_name("media")
+        self._place, self._lock = 0, FileLock(self.path.with_name("lock"), timeout=60)
+
+    def read(self) -> list[Entry]:
+        """The entries written since the last call."""
+        if not self.path.is_file():
+            return []
+        with self.path.open("rb") as file:
+            file.seek(self._place)
+            whole, newline, _ = file.read().rpartition(b"\n")
+        self._place += len(whole) + len(newline)
+        entries = [entry for line in whole.splitlines() if (entry := _parsed(line))]
+        if any(entry.get("version", VERSION) != VERSION for entry in entries):
+            raise InputError(f"{self.path} is not of version {VERSION}. Upgrade lightning-ncf.")
+        return entries
+
+    def append(self, entry: Entry) -> None:
+        with self.locked(), self.path.open("ab+") as file:
+            # A killed job or a full disk can leave half a line.
+            file.seek(max(0, file.tell() - 1))
+            start = b"" if file.read(1) in (b"", b"\n") else b"\n"
+            file.write(start + json.dumps(entry).encode() + b"\n")
+
+    def locked(self) -> AbstractContextManager[object]:
+        """Jobs that train different stages share these files."""
+        return self._lock
+
+    def media_file(self, name: str) -> Path:
+        return self.media / Path(name).name
+
+
+def _parsed(line: bytes) -> Entry | None:
+    try:
+        entry = json.loads(line)
+    except ValueError:
+        return None
+    return entry if isinstance(entry, dict) else None
+
+
+class Repeats:
+    """A resumed job takes some steps again. Dashboards must not draw them twice."""
+
+    def __init__(self) -> None:
+        self._seen: set[tuple[str, int]] = set()
+
+    def removed(self, entry: Entry) -> dict[str, dict[str, Any]]:
+        """By kind, those of an entry's values that no earlier entry gave for its step."""
+        step = entry.get("step")
+        fresh = {
+            kind: {n: v for n, v in entry.get(kind, {}).items() if (n, step) not in self._seen}
+            for kind in KINDS
+        }
+        if step is not None:
+            self._seen.update((name, step) for values in fresh.values() for name in values)
+        return fresh
+
+
+def latest_scalars(entries: list[Entry]) -> dict[str, float]:
+    return {name: value for entry in entries for name, value in entry.get("scalars", {}).items()}
+
+
+def last_job(entries: list[Entry]) -> Entry:
+    return next((entry for entry in reversed(entries) if "version" in entry), {})
