@@ -15,12 +15,16 @@ from lightning_ncf.metrics.summary import scalars
 from lightning_ncf.scm.variables import Variable
 from lightning_ncf.training.history import History, last_job, latest_scalars
 from lightning_ncf.training.run_folder import RunFolder
+from lightning_ncf.training.run_record import RunRecord
+from lightning_ncf.training.stages import planned_steps
+
+_RECORD = Path("checkpoints", "run.yaml")
 
 
 def info(model: str | PathLike[str]) -> dict[str, Any]:
     """Describe a model file, or a run folder whether finished or not, as plain data."""
     path = Path(model)
-    is_run = (path / "checkpoints" / "run.yaml").is_file()
+    is_run = (path / _RECORD).is_file()
     found = _of_unfinished(path) if is_run and not (path / MODEL_FILE).exists() else _of_model(path)
     if is_run and not found["steps"]:
         progress = RunFolder(path).progress()
@@ -51,12 +55,10 @@ def _of_model(path: Path) -> dict[str, Any]:
 
 
 def _of_unfinished(folder: Path) -> dict[str, Any]:
-    config, entries = RunFolder(folder).config(), History(folder).read()
+    config = RunRecord.read(folder / _RECORD).config
+    entries = History(folder).read()
     about = last_job(entries).get("about", {})
     variables = [Variable.parse(each, str(folder)) for each in about.get("variables", ())]
-    stages = (
-        config.stages.model_dump() if config.data.image_column else {"attributes": {"steps": 1}}
-    )
     return _of_config(config) | {
         "version": None,
         "written_by": about.get("written_by", {}),
@@ -65,7 +67,7 @@ def _of_unfinished(folder: Path) -> dict[str, Any]:
         "image_shape": about.get("image_shape"),
         "white_level": about.get("white_level"),
         "steps": {},
-        "stages_left": [name for name, stage in stages.items() if stage["steps"]],
+        "stages_left": list(planned_steps(config)),
         "figures": latest_scalars(entries),
     }
 

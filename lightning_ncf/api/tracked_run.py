@@ -42,14 +42,25 @@ class _Watch(Effectiveness):
             super().watch(trainer, self._earlier_steps + step)
 
 
+class _StepCount(pl.Callback):
+    def __init__(self, stage: str) -> None:
+        self._name = f"{stage}/steps"
+
+    def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        for logger in trainer.loggers:
+            logger.log_metrics({self._name: trainer.global_step}, trainer.global_step)
+
+
 def stage_callbacks(
     model: Model, stage: str, validation: Rows, trained: Collection[str]
 ) -> list[pl.Callback]:
-    """Effectiveness and sample grids, once the networks that they need are `trained`."""
+    """The image stages log effectiveness and grids, if the networks they need are `trained`."""
+    callbacks: list[pl.Callback] = [_StepCount(stage)]
     needed = {"attributes", "judge", "guide"}.intersection(stage_names(model))
-    if stage not in _IMAGE_STAGES or not needed <= set(trained):
-        return []
-    return [_Watch(model, validation, 0 if stage == "image" else model.steps.get("image", 0))]
+    if stage in _IMAGE_STAGES and needed <= set(trained):
+        earlier_steps = 0 if stage == "image" else model.steps.get("image", 0)
+        callbacks.append(_Watch(model, validation, earlier_steps))
+    return callbacks
 
 
 def finish_run(

@@ -63,21 +63,35 @@ def _parsed(line: bytes) -> Entry | None:
 
 
 class Repeats:
-    """A resumed job takes some steps again. Dashboards must not draw them twice."""
+    """A resumed job takes some steps again, and dashboards must not draw them twice. Only a stage
+    that had ended, and is now trained anew, can give a step another value."""
 
     def __init__(self) -> None:
-        self._seen: set[tuple[str, int]] = set()
+        self._seen: dict[tuple[str, int], Any] = {}
+        self._ended: set[tuple[str, int]] = set()
 
     def removed(self, entry: Entry) -> dict[str, dict[str, Any]]:
-        """By kind, those of an entry's values that no earlier entry gave for its step."""
+        """An entry's values, by kind, without those that an earlier entry gave."""
         step = entry.get("step")
         fresh = {
-            kind: {n: v for n, v in entry.get(kind, {}).items() if (n, step) not in self._seen}
+            kind: {n: v for n, v in entry.get(kind, {}).items() if self._is_new(n, step, v)}
             for kind in KINDS
         }
-        if step is not None:
-            self._seen.update((name, step) for values in fresh.values() for name in values)
+        for name in entry.get("scalars", ()):
+            if name.endswith("/steps"):
+                prefixes = (name.removesuffix("steps"), "validation/")
+                self._ended.update(key for key in self._seen if key[0].startswith(prefixes))
         return fresh
+
+    def _is_new(self, name: str, step: int | None, value: Any) -> bool:
+        if step is None:
+            return True
+        key = name, step
+        if key in self._seen and (key not in self._ended or self._seen[key] == value):
+            return False
+        self._seen[key] = value
+        self._ended.discard(key)
+        return True
 
 
 def latest_scalars(entries: list[Entry]) -> dict[str, float]:
