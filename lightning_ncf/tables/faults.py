@@ -12,11 +12,11 @@ class CellError(InputError):
 
 
 @contextmanager
-def rows_of(path: str | Path | None) -> Iterator[None]:
-    """Put the name of the file that the rows came from, if any, before a `CellError`."""
+def rows_of(path: str | Path | None, *also: type[InputError]) -> Iterator[None]:
+    """Put the name of the file that the rows came from, if any, before a fault in them."""
     try:
         yield
-    except CellError as error:
+    except (CellError, *also) as error:
         if path is None:
             raise
         raise InputError(f"{path}: {error}") from None
