@@ -51,7 +51,7 @@ def pack_images(
         raise InputError(f"{' and '.join(p.place for p in image_set.parts.values())} has no rows.")
     staging = staging_folder(path)
     shards = [
-        (staging / f"{signature([images[row] for row in rows], size)}.npz", rows)
+        (staging / f"{signature([images[row] for row in rows], size, rows[0])}.npz", rows)
         for rows in _shard_rows(images)
     ]
     for stale in {*staging.glob("*.npz")}.difference(shard for shard, _ in shards):
