@@ -73,12 +73,23 @@ class Evaluation(pl.Callback):
                 "Test with CausalDataModule(test=Rows.of(model.variables, table, images))."
             )
         self._evaluate, self._frames = self._evaluator(rows, pl_module.device), []
+        self._test = rows.complete()
 
     def on_test_batch_end(
         self, trainer: pl.Trainer, pl_module: pl.LightningModule, outputs: Any, batch: Rows, *_: Any
     ) -> None:
-        if len(complete := batch.complete()):
-            self._frames.append(self._evaluate(complete))
+        if len(rows := self._share_of(batch)):
+            self._frames.append(self._evaluate(rows))
+
+    def _share_of(self, batch: Rows) -> Rows:
+        """A network rounds differently for each number of images, which can flip a grey level.
+        So images go in fixed chunks of the test set, each with the batch that has its first row."""
+        if self.model.image is None or batch.images is None:
+            return batch.complete()
+        places = torch.arange(len(self._test))
+        size = self.model.image.chunks(batch.index)[0].stop
+        leaders = self._test.index.cpu()[places - places % size]
+        return self._test[torch.isin(leaders, batch.index.cpu())].to(batch.index.device)
 
     def on_test_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         frames, self._frames = self._frames, []
