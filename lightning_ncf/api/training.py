@@ -5,12 +5,11 @@ from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
 
-from pytorch_lightning import Callback
 from pytorch_lightning.loggers import Logger
 
-from lightning_ncf.api.evaluation import load_test_rows, run_evaluation
 from lightning_ncf.api.model import Model, load
-from lightning_ncf.callbacks import Effectiveness
+from lightning_ncf.api.scoring import load_test_rows
+from lightning_ncf.api.tracked_run import finish_run, stage_callbacks, track_run
 from lightning_ncf.callbacks.evaluator import planned_changes
 from lightning_ncf.config.loading import load_config
 from lightning_ncf.config.schema import Config
@@ -24,7 +23,6 @@ from lightning_ncf.training.run_folder import RunFolder
 from lightning_ncf.training.run_record import RunRecord
 from lightning_ncf.training.stages import planned_steps
 from lightning_ncf.training.stopping import stopping
-from lightning_ncf.training.tracking import tracking
 
 log = logging.getLogger(__name__)
 
@@ -67,43 +65,35 @@ def _run(settings: Config, run: RunFolder, chosen: Sequence[str]) -> Model | Non
     from_first_rank(lambda: run.claim(record, chosen))
     log.info("%s", describe_data(model, rows, validation))
 
-    with tracking(settings, run.path, "train") as logger:
+    with track_run(model, run.path) as logger:
         done = from_first_rank(run.done)
         for stage in stage_names(model):
             if stage in done:
-                _restore(model, run, stage)
-                log.info(
-                    "Resuming from step %d of stage %s, which is done.", model.steps[stage], stage
-                )
-            elif stage in (chosen or [stage]):
-                _train(model, stage, rows, validation, run, logger)
+                steps = _restore(model, run, stage)
+                log.info("Resuming from step %d of stage %s, which is done.", steps, stage)
+            elif stage in chosen or not chosen:
+                _train(model, run, stage, rows, validation, logger)
         if not from_first_rank(lambda: run.claim_model(record)):
-            left = [stage for stage in stage_names(model) if stage not in run.done()]
-            log.info(
-                "%s", f"Still to train: {', '.join(left)}." if left else "Another job evaluates."
-            )
+            left = ", ".join(stage for stage in stage_names(model) if stage not in run.done())
+            log.info("%s", f"Still to train: {left}." if left else "Another job evaluates the run.")
             return None
         # Other jobs have finished these in the meantime.
         for stage in stage_names(model):
             if stage not in model.steps:
                 _restore(model, run, stage)
-        from_first_rank(lambda: model.save(run.model))
-        run_evaluation(model.eval(), test, judges, run.evaluation, logger)
+        finish_run(model, validation, test, judges, run.path, logger)
     return model
 
 
-def _restore(model: Model, run: RunFolder, stage: str) -> None:
+def _restore(model: Model, run: RunFolder, stage: str) -> int:
     model.steps[stage] = run.stage(stage).restore(stage_network(model, stage))
+    return model.steps[stage]
 
 
 def _train(
-    model: Model, stage: str, rows: Rows, validation: Rows, run: RunFolder, logger: Logger | None
+    model: Model, run: RunFolder, stage: str, rows: Rows, validation: Rows, logger: Logger
 ) -> None:
-    callbacks: list[Callback] = []
-    readers = {"attributes", "judge", "guide"}.intersection(stage_names(model))
-    if stage in ("image", "fine_tuning") and readers <= set(model.steps) and logger is not None:
-        callbacks.append(Effectiveness(model, watch=validation, solver="default"))
-    files = run.stage(stage)
+    files, callbacks = run.stage(stage), stage_callbacks(model, stage, validation, model.steps)
     with stopping(at_once=False):
         train_stage(model, stage, rows, validation, logger, files, callbacks)
         from_first_rank(lambda: files.store(stage_network(model, stage), model.steps[stage]))

@@ -17,7 +17,7 @@ class MovingAverage(WeightAveraging):
 
     def __init__(self, decay: float) -> None:
         super().__init__()
-        self._decay = decay
+        self._decay, self.has_started = decay, False
 
     @property
     def state_key(self) -> str:
@@ -30,6 +30,7 @@ class MovingAverage(WeightAveraging):
         return self._average_model.module
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self.has_started = True
         self._averages, self._weights = _moving(self.plan), _moving(pl_module)
 
     @torch.no_grad()

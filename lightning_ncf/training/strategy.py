@@ -1,7 +1,5 @@
 """Data-parallel training with one all-reduce a step."""
 
-from typing import Any
-
 import torch
 from pytorch_lightning.overrides.distributed import _sync_module_states
 from pytorch_lightning.strategies import DDPStrategy
@@ -32,7 +30,8 @@ class FlatDDP(DDPStrategy):
 
     def average_gradients(self) -> None:
         found = [each.grad for each in self._trained]
-        self._buffer.zero_()
+        if any(each is None for each in found):
+            self._buffer.zero_()
         torch._foreach_copy_(
             [mine for mine, each in zip(self._gradients, found, strict=True) if each is not None],
             [each for each in found if each is not None],
@@ -41,7 +40,7 @@ class FlatDDP(DDPStrategy):
         self._flags.copy_(torch.tensor(flags, dtype=self._flags.dtype), non_blocking=True)
         distributed.all_reduce(self._buffer)
         self._buffer.div_(self.world_size)
-        tally: list[Any] = self._flags.bool().tolist()
+        tally = self._flags.bool().tolist()
         self.votes, used = tally[: len(self.ballot)], tally[len(self.ballot) :]
         # A parameter that no rank used keeps no gradient, so that the optimiser leaves it alone.
         for parameter, gradient, is_used in zip(self._trained, self._gradients, used, strict=True):

@@ -111,7 +111,8 @@ def fit_plan(
         newest = from_first_rank(lambda: files.points()[-1:] if files else [])
         trainer.fit(plan.train(), datamodule=data, ckpt_path=next(iter(newest), None))
     # Lightning calls no hook if the checkpoint was already at the last step.
-    average.on_train_end(trainer, plan)
+    for callback in () if average.has_started else callbacks:
+        callback.on_train_end(trainer, plan)
     if plan.skipped and trainer.is_global_zero:
         log.warning("Stage %s skipped %d bad steps.", plan.name, plan.skipped)
     plan.eval()
