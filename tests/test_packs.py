@@ -170,6 +170,7 @@ def test_the_white_level_ignores_test_rows_and_never_clips_them(folder):
     with pytest.raises(InputError, match=rf"(?s)white_level=16383.*Row {tested}:.*level of 1,023"):
         all_images(config(folder))
     assert set(all_images(config(folder, white_level=9000)).flat) == {28, 255}
+    assert set(all_images(config(folder, white_level=5000)).flat) == {51, 255}
 
 
 def test_a_pack_stands_for_its_folder_with_any_graph(folder, capsys):

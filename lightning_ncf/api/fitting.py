@@ -13,7 +13,7 @@ from lightning_ncf.data_modules.splits import Split, divide
 from lightning_ncf.errors import InputError
 from lightning_ncf.graph import as_graph
 from lightning_ncf.scm.encoding import select_columns
-from lightning_ncf.tables import read_table
+from lightning_ncf.tables import read_table, rows_of
 from lightning_ncf.training.building import build_model, describe_data
 from lightning_ncf.training.fitting import train_stage
 
@@ -50,11 +50,13 @@ def fit(
             "in a config file (data.table, data.image_column), and call ncf.train(config, out)."
         )
     columns = [*graph.nodes, *config.data.splitting_columns]
-    if isinstance(table, str | PathLike):
-        table = read_table(str(table), dict.fromkeys(columns))
+    path = str(table) if isinstance(table, str | PathLike) else None
+    if path is not None:
+        table = read_table(path, dict.fromkeys(columns))
     rows = Split(pd.DataFrame(select_columns(table, columns)))
-    sides = divide(rows, config.data.model_copy(update={"seed": config.seed}), hold_test=False)
-    model, train, validation = build_model(Model, config, sides["train"], sides["validation"])
+    with rows_of(path):
+        sides = divide(rows, config.data.model_copy(update={"seed": config.seed}), hold_test=False)
+        model, train, validation = build_model(Model, config, sides["train"], sides["validation"])
     if verbose:
         print(describe_data(model, train, validation))
     train_stage(model, "attributes", train, validation)

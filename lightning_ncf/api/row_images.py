@@ -9,6 +9,7 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
+from lightning_ncf.config.data import DataConfig
 from lightning_ncf.imaging.decoding import (
     ImageError,
     Size,
@@ -19,7 +20,14 @@ from lightning_ncf.imaging.decoding import (
     size_text,
 )
 from lightning_ncf.imaging.faults import Fault, refuse
-from lightning_ncf.imaging.tones import FULL_WHITE, peak_of, to_8_bits, too_bright, with_channels
+from lightning_ncf.imaging.tones import (
+    FULL_WHITE,
+    brightest_taken,
+    peak_of,
+    to_8_bits,
+    too_bright,
+    with_channels,
+)
 from lightning_ncf.scm.deep import DeepSCM, ImageNode
 
 
@@ -34,18 +42,22 @@ def read_row_images(model: DeepSCM, rows: pd.DataFrame) -> RowImages | None:
     """None if the model has no image, or the rows come without theirs."""
     if model.image is None:
         return None
-    return _read(model.image, rows, model.white_level, model.config.data.size is not None)
+    return _read(model.image, rows, model.white_level, model.config.data)
 
 
 def read_images(node: ImageNode, rows: pd.DataFrame) -> Tensor | None:
-    found = _read(node, rows, FULL_WHITE, False)
+    found = _read(node, rows, FULL_WHITE, DataConfig())
     return found and found.pixels
 
 
-def _read(node: ImageNode, rows: pd.DataFrame, white_level: int, resizes: bool) -> RowImages | None:
+def _read(
+    node: ImageNode, rows: pd.DataFrame, white_level: int, data: DataConfig
+) -> RowImages | None:
     if node.name not in rows.columns:
         return None
     channels, height, width = node.shape
+    size = None if data.size else (height, width)
+    brightest = brightest_taken(data.white_level, white_level)
 
     def as_the_model(pixels: np.ndarray) -> np.ndarray:
         return with_channels(to_8_bits(pixels, white_level), channels)
@@ -55,7 +67,7 @@ def _read(node: ImageNode, rows: pd.DataFrame, white_level: int, resizes: bool) 
     for i, (label, cell) in enumerate(rows[node.name].items()):
         path = locate(cell) if isinstance(cell, str | PathLike) else None
         try:
-            pixels = _decode(path or cell, None if resizes else (height, width), white_level)
+            pixels = _decode(path or cell, size, brightest)
         except ImageError as error:
             faults.append(Fault(f"column {node.name!r}", label, path, str(error)))
         else:

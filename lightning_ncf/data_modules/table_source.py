@@ -16,7 +16,7 @@ from lightning_ncf.imaging.faults import BadImagesError
 from lightning_ncf.imaging.image_sets import ImageSet, signature, table_part
 from lightning_ncf.imaging.pack import Pack, is_pack
 from lightning_ncf.imaging.packing import pack_images
-from lightning_ncf.tables import read_table
+from lightning_ncf.tables import read_table, rows_of
 
 
 class TableSource:
@@ -30,7 +30,9 @@ class TableSource:
         sides = self._sides
         if self._data.test_table and self._data.group_column:
             apart = {side: sides[side] for side in ("train", "validation")}
-            check_groups_apart(apart | {"test": self._test_table}, self._data.group_column)
+            apart["test"] = self._test_table
+            with rows_of(self._data.test_table):
+                check_groups_apart(apart, self._data.group_column)
         return sides["train"], sides["validation"]
 
     def test(self) -> TestSet:
@@ -48,7 +50,8 @@ class TableSource:
         if "table" not in tables:
             raise InputError(f"{data.table} holds only test rows. Name it as data.test_table.")
         hold_test = not data.test_table and "test_table" not in tables
-        sides = divide(tables["table"], data, hold_test)
+        with rows_of(data.table):
+            sides = divide(tables["table"], data, hold_test)
         if "test_table" in tables:
             sides["test"] = tables["test_table"]
             check_groups_apart(sides, data.group_column)

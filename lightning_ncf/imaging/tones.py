@@ -17,6 +17,11 @@ def white_level_for(peak: int) -> int:
     return max(255, 2 ** peak.bit_length() - 1) if peak else FULL_WHITE
 
 
+def brightest_taken(chosen: int | None, white_level: int) -> int:
+    """Only a white level that the user chose may clip."""
+    return white_level if chosen is None else FULL_WHITE
+
+
 def too_bright(peak: int, white_level: int) -> str:
     return f"reaches {peak:,}, above the white level of {white_level:,}"
 

@@ -13,9 +13,10 @@ from lightning_ncf.errors import InputError
 from lightning_ncf.graph import as_graph
 from lightning_ncf.imaging.decoding import size_text
 from lightning_ncf.imaging.faults import Fault, refuse
-from lightning_ncf.imaging.tones import too_bright, white_level_for
+from lightning_ncf.imaging.tones import brightest_taken, too_bright, white_level_for
 from lightning_ncf.scm.deep import DeepSCM
 from lightning_ncf.scm.inference import infer_variables
+from lightning_ncf.tables import rows_of
 
 Model = TypeVar("Model", bound=DeepSCM)
 
@@ -28,13 +29,17 @@ def build_model(
 ) -> tuple[Model, Rows, Rows]:
     """Infer the variables from the rows that are fitted on, and encode those rows."""
     names = as_graph(config.graph).without(config.data.image_column).nodes
-    variables = infer_variables(pd.concat([train.table, validation.table]), names, config.variables)
+    with rows_of(config.data.table):
+        variables = infer_variables(
+            pd.concat([train.table, validation.table]), names, config.variables
+        )
     shape = None if train.images is None else (*train.images.shape[1:],)
     model = kind(config, variables, shape)  # type: ignore[arg-type]
     if isinstance(train.images, PackedImages):
         peak = max(int(split.images.peaks.max()) for split in (train, validation))
         model.white_level = config.data.white_level or white_level_for(peak)
-    train_rows, validation_rows = (rows_for(model, split) for split in (train, validation))
+    with rows_of(config.data.table):
+        train_rows, validation_rows = (rows_for(model, split) for split in (train, validation))
     model.fitted_on = fingerprint(train_rows)
     return model, train_rows, validation_rows
 
@@ -50,7 +55,7 @@ def rows_for(model: DeepSCM, split: Split) -> Rows:
                 f"{size_text((height, width))}. Resize them, or train with data.image_size."
             )
         white, peaks, place = model.white_level, images.peaks, f"column {model.image.name!r}"
-        over = peaks > white
+        over = peaks > brightest_taken(model.config.data.white_level, white)
         bright = zip(table.index[over].tolist(), peaks[over].tolist(), strict=True)
         refuse(
             [Fault(place, row, None, too_bright(peak, white)) for row, peak in bright],
