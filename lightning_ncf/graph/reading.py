@@ -60,7 +60,7 @@ def _read_graph(path: Path) -> Graph:
     # Unlike Path's, this test also answers for a name that no file could have.
     if not os.path.isfile(path):  # noqa: PTH113
         raise InputError(
-            f"The graph file {path} does not exist. If you mean edges, write 'cause -> effect'."
+            f"The graph file {path!s:.500} does not exist. Write edges as 'cause -> effect'."
         )
     suffix = path.suffix.lower()
     limit = MAX_DOT_BYTES if suffix in _DOT_SUFFIXES else MAX_FILE_BYTES
