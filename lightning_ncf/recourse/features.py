@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from lightning_ncf.config.recourse import RecourseSettings
-from lightning_ncf.config.variables import LEVELLED_TYPES, Declaration
-from lightning_ncf.errors import InputError
-from lightning_ncf.scm.encoding import as_numbers, encode_column
+from lightning_ncf.config.variables import LEVELLED_TYPES, Declaration, Level
+from lightning_ncf.errors import InputError, listing
+from lightning_ncf.scm.encoding import as_numbers, encode_column, level_key
 from lightning_ncf.scm.inference import infer_variables
 from lightning_ncf.scm.variables import Variable
 
@@ -38,6 +38,13 @@ class Feature(Variable):
     @property
     def is_ordered(self) -> bool:
         return self.type != "categorical"
+
+    def position(self, level: Level, role: str) -> int:
+        keys = [level_key(each) for each in self.levels]
+        if level_key(level) not in keys:
+            known = f"Its levels are {listing(self.levels)}" if keys else "It is a number"
+            raise InputError(f"{level!r} in {role} is not a level of {self.name!r}. {known}.")
+        return keys.index(level_key(level))
 
     def values(self, column: pd.Series) -> Tensor:
         if not self.missing:
@@ -83,9 +90,8 @@ def _missing_codes(name: str, column: pd.Series, settings: RecourseSettings) -> 
 
 def _variable(name: str, known: pd.Series, declared: Declaration | None) -> Variable:
     if known.nunique() > 1:
-        return infer_variables(known.to_frame(name), [name], {name: declared} if declared else {})[
-            name
-        ]
+        declarations = {name: declared} if declared else {}
+        return infer_variables(known.to_frame(name), [name], declarations)[name]
     # A constant column teaches a mechanism nothing, but a classifier may still take it.
     only = known.tolist()[0]
     if declared and declared.levels:
