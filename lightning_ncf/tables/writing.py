@@ -6,7 +6,6 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 
-from lightning_ncf.errors import InputError
 from lightning_ncf.files import replacing
 from lightning_ncf.tables.formulas import escape
 
@@ -23,19 +22,14 @@ def write_csv(frame: pd.DataFrame, path: str | Path) -> None:
             safe.isetitem(position, texts[-1].array)
     # Older versions of Python leave a lone carriage return unquoted, which would split its row.
     quote_all = any(text.str.contains("\r", regex=False).any() for text in texts)
-    try:
-        with replacing(path) as staged:
-            safe.to_csv(
-                staged,
-                index=False,
-                header=header.tolist(),
-                lineterminator="\n",
-                quoting=csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL,
-            )
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {path}: {error.strerror}. Close it if it is open, or write elsewhere."
-        ) from None
+    with replacing(path) as staged:
+        safe.to_csv(
+            staged,
+            index=False,
+            header=header.tolist(),
+            lineterminator="\n",
+            quoting=csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL,
+        )
 
 
 def _escaped(values: pd.Series) -> pd.Series:
