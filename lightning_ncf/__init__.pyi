@@ -1,9 +1,14 @@
+from .api.advice import Advice as Advice
 from .api.answer import Answer as Answer
 from .api.changes import scaled as scaled
 from .api.changes import shifted as shifted
 from .api.evaluation import evaluate as evaluate
+from .api.explaining import explain as explain
 from .api.fitting import fit as fit
+from .api.info import info as info
 from .api.model import Model as Model
 from .api.model import load as load
 from .api.training import train as train
 from .errors import InputError as InputError
+from .errors import Interrupted as Interrupted
+from .recourse.levels import Levels as Levels
