@@ -3,6 +3,7 @@
 import itertools
 import logging
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -26,10 +27,13 @@ from lightning_ncf.config.schema import merged
 from lightning_ncf.data_modules.rows import Rows, fingerprint
 from lightning_ncf.data_modules.sources import open_source
 from lightning_ncf.errors import InputError
+from lightning_ncf.files import writing
 from lightning_ncf.metrics.comparison import Comparison
 from lightning_ncf.metrics.judges import Judge
 from lightning_ncf.metrics.results import Results
 from lightning_ncf.training.building import rows_for
+from lightning_ncf.training.ranks import first_rank_first, from_first_rank, job
+from lightning_ncf.training.tracker import Tracker
 
 log = logging.getLogger(__name__)
 
@@ -72,18 +76,26 @@ def evaluate(
     models = _load(files, changes)
     first, is_comparison = next(iter(models.values())), len(models) > 1 or len(seeds) > 1
     stem = files[0].with_name("comparison" if is_comparison else "evaluation")
-    folder = _claim(stem, out)
-    test, judges = _shared_test_rows(models)
-    with track_run(first, folder, "evaluate") as logger:
-        if is_comparison:
+    with job(first.config.trainer):
+        with first_rank_first():
+            test, judges = _shared_test_rows(models)
+        folder = from_first_rank(lambda: _claim(stem, out))
+        with track_run(first, folder, "evaluate") as logger:
+            if not is_comparison:
+                return _evaluate_one(first, test, judges, folder, logger)
             comparison = run_comparison(models, seeds or [first.config.seed], test, judges, folder)
             logger.log_metrics({"comparison/table": comparison.table})
             return comparison
-        results = score(first, test, judges)
-        log_results([logger], first, results, "test", sum(first.steps.values()))
-        write_results(results, folder)
-        announce(results, folder)
-        return results
+
+
+def _evaluate_one(
+    model: Model, test: Rows, judges: list[Judge], folder: Path, logger: Tracker
+) -> Results:
+    results = score(model, test, judges)
+    log_results([logger], model, results, "test", sum(model.steps.values()))
+    write_results(results, folder)
+    announce(results, folder)
+    return results
 
 
 def _dotted(changes: Any, prefix: str = "") -> list[str]:
@@ -108,15 +120,19 @@ def _load(files: list[Path], changes: dict[str, Any]) -> dict[str, Model]:
 
 
 def _claim(stem: Path, out: Place | None) -> Path:
-    def is_free(folder: Path) -> bool:
-        return not any((folder / name).exists() for name in (*RESULT_FILES, TABLE_FILE, "model-1"))
-
-    if out is None:
-        folders = (Path(f"{stem}-{n}") if n > 1 else stem for n in itertools.count(1))
-        return next(filter(is_free, folders))
-    if not is_free(Path(out)) or (Path(out) / "checkpoints").is_dir():
-        raise InputError(f"{out} already holds an evaluation or a run. Choose another --out.")
-    return Path(out)
+    if out is not None:
+        if any((Path(out) / name).exists() for name in (*RESULT_FILES, TABLE_FILE, "checkpoints")):
+            raise InputError(f"{out} already holds an evaluation or a run. Choose another --out.")
+        with writing(Path(out)):
+            Path(out).mkdir(parents=True, exist_ok=True)
+        return Path(out)
+    # Making the folder claims it, so evaluations that start together get one each.
+    for number in itertools.count(1):
+        folder = Path(f"{stem}-{number}") if number > 1 else stem
+        with writing(folder), suppress(FileExistsError):
+            folder.mkdir()
+            break
+    return folder
 
 
 def _shared_test_rows(models: dict[str, Model]) -> tuple[Rows, list[Judge]]:

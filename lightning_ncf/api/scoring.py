@@ -20,6 +20,7 @@ from lightning_ncf.metrics.results import Results
 from lightning_ncf.report.page import render_page
 from lightning_ncf.report.text import summary_text
 from lightning_ncf.scm.randomness import RowRandom
+from lightning_ncf.tables import rows_of
 from lightning_ncf.training.building import rows_for
 from lightning_ncf.training.testing import Tester
 from lightning_ncf.training.trainers import make_trainer, quiet_lightning
@@ -33,8 +34,9 @@ _MOST_IMAGE_BYTES = 2**27
 
 
 def load_test_rows(model: Model, source: Source) -> tuple[Rows, list[Judge]]:
-    test = source.test()
-    rows = rows_for(model, test.split)
+    test, data = source.test(), model.config.data
+    with rows_of(data.test_table or data.table):
+        rows = rows_for(model, test.split)
     if not len(rows.complete()):
         raise InputError("No test row has a value for every variable.")
     return rows, test.judges
