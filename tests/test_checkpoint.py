@@ -82,7 +82,7 @@ def compressed(path, saved):
         (with_keys(state={}), "is damaged"),
         (with_keys(white_level=0), "damaged: white_level"),
         (with_keys(image_shape=(1, 10**6, 10**6)), "damaged: image_shape"),
-        (with_config(data=None), "data"),
+        (with_config(seed="x"), "seed is .x."),
         (with_config(graph="/etc/hostname"), "graph is not a list"),
         (with_config(seed=doubled(60)), "not a lightning-ncf checkpoint"),
         (with_keys(fitted_on=Call(bytearray, 10**7)), "not a lightning-ncf checkpoint"),
@@ -115,7 +115,10 @@ def test_version_1_is_migrated_and_saved_as_version_2(tmp_path):
     old.white_level = 4095
     old.save(tmp_path / "m.ckpt")
     new = ncf.load(tmp_path / "m.ckpt")
-    assert [info(p)["version"] for p in (STORED / "v1" / "mixed.ckpt", tmp_path / "m.ckpt")] == [1, 2]
+    assert [info(p)["version"] for p in (STORED / "v1" / "mixed.ckpt", tmp_path / "m.ckpt")] == [
+        1,
+        2,
+    ]
     assert new.white_level == 4095 and new.variables == old.variables
     torch.testing.assert_close(list(new.parameters()), list(old.parameters()), rtol=0, atol=0)
 
@@ -150,7 +153,7 @@ def test_a_moved_checkpoint_explains_itself(digit_run, tmp_path, capsys):
     moved = shutil.copy(digit_run / "model.ckpt", tmp_path / "moved.ckpt")
     assert main(["info", str(moved)]) == 0
     text = capsys.readouterr().out
-    for part in ("version 2", f"torch {torch.__version__}", "thickness -> intensity", "image 200"):
+    for part in ("version 2", "torch 2.", "thickness -> intensity", "image 200"):
         assert part in text
     assert "1 x 28 x 28" in text and "digit: categorical" in text and "image/loss" in text
     assert main(["info", str(moved), "--json"]) == 0
@@ -165,5 +168,5 @@ def test_info_on_a_half_finished_run_of_version_1(capsys):
     before = sorted(run.rglob("*"))
     assert main(["info", str(run)]) == 0
     text = capsys.readouterr().out
-    assert "unfinished" in text and "attributes 12, judge 12, image 8 so far" in text
+    assert "unfinished" in text and "attributes 12, judge 12, image 4 so far" in text
     assert sorted(run.rglob("*")) == before

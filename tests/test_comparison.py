@@ -70,7 +70,9 @@ def test_models_values_of_eps_and_seeds_make_one_table_and_page(runs, capsys):
         for seed in (3, 4)
     }
     pd.testing.assert_frame_equal(rows[2, 4], alone, check_dtype=False)
-    asked = {key: each.query("method == 'do'")[f"value/{NAME}"].tolist() for key, each in rows.items()}
+    asked = {
+        key: each.query("method == 'do'")[f"value/{NAME}"].tolist() for key, each in rows.items()
+    }
     assert asked[1, 4] == asked[2, 4] != asked[2, 3]
     shares = [
         (rows[2, seed].query("method == 'natural' and eps == 0.1")["status"] != "infeasible").mean()
@@ -78,7 +80,9 @@ def test_models_values_of_eps_and_seeds_make_one_table_and_page(runs, capsys):
     ]
     line = table.query("model == '<i>b' and eps == 0.1 and method == 'natural'").iloc[0]
     assert line["metric"] == "coverage" and 0 < line["mean"] < 1
-    assert [line["mean"], line["spread"]] == pytest.approx([np.mean(shares), np.std(shares, ddof=1)])
+    assert [line["mean"], line["spread"]] == pytest.approx(
+        [np.mean(shares), np.std(shares, ddof=1)]
+    )
 
     page = (folder / "report.html").read_text()
     assert "&lt;i&gt;b" in page and "<i>" not in page and "<b>" not in page and "±" in page

@@ -59,7 +59,7 @@ def test_a_moved_checkpoint_alone_gives_the_figures_of_training(digit_run, tmp_p
     shutil.copy(digit_run / "model.ckpt", tmp_path / "copy.ckpt")
     results = ncf.evaluate(tmp_path / "copy.ckpt", overrides=[*QUIET, "evaluation.batch_size=17"])
     first = pd.read_parquet(digit_run / "evaluation" / "rows.parquet")
-    pd.testing.assert_frame_equal(results.rows, first, atol=0.05, check_dtype=False)
+    pd.testing.assert_frame_equal(results.rows, first, rtol=1e-9, check_dtype=False)
     assert (tmp_path / "evaluation" / "report.html").is_file()
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import yaml
+from filelock import FileLock
 from tensorboardX import RecordWriter
 from tensorboardX.proto.event_pb2 import Event
 from wandb.util import get_core_path
@@ -30,7 +31,15 @@ STEP = "trainer/global_step"
 def wandb_records(folder):
     """The records of a folder's only offline run, by type."""
     (file,) = folder.glob("wandb/offline-run-*/*.wandb")
-    command = [get_core_path(), "leet", "inspect", "--no-observability", "--json", str(file)]
+    command = [
+        get_core_path(),
+        "leet",
+        "inspect",
+        "--no-observability",
+        "--json",
+        "--run-file",
+        file,
+    ]
     records = {}
     for line in subprocess.run(command, capture_output=True, check=True).stdout.splitlines():
         record = json.loads(line)
@@ -93,7 +102,9 @@ def test_a_run_is_one_wandb_run_with_each_step_once_everywhere(broken_run):
     assert taken == [20, 20, 22]
     expected = {f"{stage}/loss": [20, 22] for stage in ("attributes", "judge", "image")}
     expected |= {f"{stage}/validation_loss": [22] for stage in ("attributes", "judge", "image")}
-    for name, steps in (expected | {"validation/effectiveness_error": [10, 20, 32, 42, 44]}).items():
+    for name, steps in (
+        expected | {"validation/effectiveness_error": [10, 20, 32, 42, 44]}
+    ).items():
         curves = wandb_curve(records, name), csv_curve(run, name), tensorboard_curve(run, name)
         for curve in curves:
             assert [step for step, _ in curve] == steps, name
@@ -276,6 +287,26 @@ def test_jobs_side_by_side_share_the_logs(fake_wandb, tmp_path):
     for curve in (csv_curve, tensorboard_curve):
         assert curve(tmp_path, "a/loss") == [(1, 1), (2, 0.5)]
         assert curve(tmp_path, "b/loss") == [(1, 1), (2, 2)]
+
+
+KILLED = """
+import os, pathlib, signal, sys
+from lightning_ncf.config.tracking import WandbConfig
+from lightning_ncf.training.history import History
+from lightning_ncf.training.wandb_process import WandbProcess
+folder = pathlib.Path(sys.argv[1])
+History(folder).append({"step": 1, "time": 0, "scalars": {"a/loss": 1.0}})
+process = WandbProcess(WandbConfig(), folder)
+os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+def test_a_killed_job_leaves_one_whole_wandb_run_to_the_next(tmp_path):
+    assert subprocess.run([sys.executable, "-c", KILLED, tmp_path]).returncode == -9
+    log_steps(tmp_path, [1, 2])
+    # The process of the killed job may have had the last turn.
+    with FileLock(tmp_path / "wandb" / "writing.lock"):
+        assert wandb_curve(wandb_records(tmp_path), "a/loss") == [(1, 1), (2, 0.5)]
 
 
 def test_files_cut_short_by_a_kill_are_mended(tmp_path):

@@ -163,12 +163,3 @@ def _test_rows(name: str, model: Model) -> tuple[Rows, list[Judge]]:
             "data.test_table."
         )
     return load_test_rows(model, source)
-
-
-def run_evaluation(
-    model: Model, test: Rows, judges: list[Judge], folder: Path, logger: Any
-) -> None:
-    results = score(model, test, judges)
-    log_results([logger] if logger else [], model, results, "test", 0)
-    write_results(results, folder)
-    announce(results, folder)

@@ -22,8 +22,9 @@ from lightning_ncf.report.text import summary_text
 from lightning_ncf.scm.randomness import RowRandom
 from lightning_ncf.tables import rows_of
 from lightning_ncf.training.building import rows_for
+from lightning_ncf.training.quiet import quiet_lightning
 from lightning_ncf.training.testing import Tester
-from lightning_ncf.training.trainers import make_trainer, quiet_lightning
+from lightning_ncf.training.trainers import make_trainer
 
 log = logging.getLogger(__name__)
 

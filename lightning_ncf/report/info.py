@@ -6,7 +6,9 @@ from typing import Any
 from lightning_ncf.graph import as_graph
 
 # The rest are for --json.
-_DETAIL = re.compile(r"(test|validation)/.*/(direct|backtracked|infeasible|all|rows)/")
+_DETAIL = re.compile(
+    r"validation/.*/|test/.*/(direct|backtracked|infeasible|all|rows)/|\w+/(steps|learning_rate)$"
+)
 _UNKNOWN = "not recorded"
 
 

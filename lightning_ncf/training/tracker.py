@@ -26,7 +26,8 @@ log = logging.getLogger(__name__)
 
 # W&B keeps no more lines of a table.
 TABLE_LINES = 10_000
-_SECONDS_BETWEEN_FLUSHES = 30
+# A long history is flushed less often, so that flushes never take more than this share of the time.
+_SECONDS_BETWEEN_FLUSHES, _MOST_FLUSHING = 30, 0.002
 
 
 class Tracker(Logger):
@@ -37,7 +38,7 @@ class Tracker(Logger):
     def __init__(self, folder: Path) -> None:
         self._folder, self._history = folder, History(folder)
         self._files: list[CsvLog | TensorBoardLog] = []
-        self._flushed, self._has_warned = time.monotonic(), False
+        self._next_flush, self._has_warned = time.monotonic() + _SECONDS_BETWEEN_FLUSHES, False
 
     @property
     def name(self) -> str:
@@ -60,12 +61,14 @@ class Tracker(Logger):
             self._history.append({"version": VERSION} | job)
 
     def flush(self) -> None:
+        start = time.monotonic()
         with self._tolerant(), self._history.locked():
             entries = self._history.read()
             for file in self._files:
                 with self._tolerant():
                     file.extend(entries)
-        self._flushed = time.monotonic()
+        now = time.monotonic()
+        self._next_flush = now + max(_SECONDS_BETWEEN_FLUSHES, (now - start) / _MOST_FLUSHING)
 
     def log_hyperparams(self, *args: Any, **options: Any) -> None:
         """The config is recorded when the job opens."""
@@ -78,7 +81,7 @@ class Tracker(Logger):
                 kind, stored = self._stored(value)
                 entry.setdefault(kind, {})[name] = stored
             self._history.append(entry)
-        if time.monotonic() - self._flushed > _SECONDS_BETWEEN_FLUSHES:
+        if time.monotonic() > self._next_flush:
             self.flush()
 
     @rank_zero_only

@@ -67,8 +67,9 @@ def upload(folder: Path, settings: WandbConfig, job: Job, following: BaseFileLoc
         run.log_model(history.media_file(models[-1]), name=f"model-{run.id}")
     written, url = Path(run.dir).parent, None if run.offline else run.url
     run.finish(exit_code=int(not job.succeeded))
-    for earlier in set(written.parent.glob(f"offline-run-*-{run.id}*")) - {written}:
-        shutil.rmtree(earlier, ignore_errors=True)
+    for copy in written.parent.glob("offline-run-*"):
+        if copy != written and (copy / f"run-{run.id}.wandb").exists():
+            shutil.rmtree(copy, ignore_errors=True)
     offline = f"offline. To upload it: wandb sync {shlex.quote(str(written))}"
     _say("info", f"The W&B run is {f'at {url}' if url else offline}")
 
