@@ -147,6 +147,8 @@ def test_large_images_are_refused_early_and_taken_with_a_size(folder, decoded):
     with pytest.raises(InputError, match=r"Set data\.image_size"):
         digest(config(folder))
     assert len(decoded) == 16
+    with pytest.raises(InputError, match=r"image_size is 300: give a side.*256 px\.$"):
+        config(folder, image_size=300)
     images = all_images(config(folder, image_size=[5, 12]))
     assert images.shape == (COUNT, 5, 12, 1)
     assert (images == np.arange(1, COUNT + 1)[:, None, None, None]).all()
@@ -186,6 +188,13 @@ def test_a_pack_stands_for_its_folder_with_any_graph(folder, capsys):
         digest(config(folder, "p.h5", image_size=8))
     with pytest.raises(InputError, match=r"Set data\.image_column"):
         digest(config(folder, "p.h5", image_column=None))
+
+
+def test_rows_that_share_an_image_stay_on_one_side(folder):
+    pd.concat([pd.read_csv(folder / "t.csv")] * 3).to_csv(folder / "t.csv", index=False)
+    source = open_source(config(folder))
+    sides = [set(split.table["photo"]) for split in (*source.training(), source.test().split)]
+    assert [len(side) for side in sides] == [29, 5, 6]
 
 
 def test_a_packed_config_keeps_its_test_rows_apart(folder):

@@ -1,8 +1,9 @@
 """Where a run's rows come from, and how they are split."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from lightning_ncf.config.base import Section, Seed
 from lightning_ncf.config.queries import Name
@@ -38,6 +39,14 @@ class DataConfig(Section):
     validation_share: Share = 0.15
     test_share: Share = 0.15
     seed: Seed = 0
+
+    @field_validator("image_size", mode="wrap")
+    @classmethod
+    def _one_message(cls, raw: Any, validate: Callable[[Any], Any]) -> Any:
+        try:
+            return validate(raw)
+        except ValidationError:
+            raise ValueError("give a side, or [height, width], from 4 to 256 px") from None
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -68,7 +68,8 @@ def _whole_groups(column: pd.Series, wanted: int, seed: int | None) -> np.ndarra
             f"Column {column.name!r} has too few groups to keep training, validation and test "
             "rows apart. Add rows of other groups, or leave out data.group_column."
         )
-    sizes, taken = np.bincount(groups), []
+    sizes = np.bincount(groups)
+    taken: list[int] = []
     for group in np.random.default_rng(seed).permutation(len(names)):
         if sizes[group] < 2 * wanted and len(taken) < len(names) - 1:
             taken.append(group)
@@ -94,10 +95,14 @@ def divide(rows: Split, data: DataConfig, hold_test: bool) -> dict[str, Split]:
         sides = {side: rows.take(np.flatnonzero(marks == side)) for side in present}
         _check_enough(len(sides["train"].table))
         check_groups_apart(sides, data.group_column)
+    groups, image = data.group_column, data.image_column
+    # Rows that name one image would otherwise put it among both the training and the test rows.
+    if not groups and image and MIN_ROWS <= rows.table[image].nunique() < len(rows.table):
+        groups = image
     shares = {"test": data.test_share} if hold_test else {}
     for side, share in (shares | {"validation": data.validation_share}).items():
         if side not in sides:
-            parts = hold_out(sides["train"], share, data.seed, data.group_column)
+            parts = hold_out(sides["train"], share, data.seed, groups)
             sides["train"], sides[side] = parts
     return sides
 
