@@ -230,9 +230,9 @@ def test_an_interrupted_pack_leaves_no_file_and_resumes(folder, decoded, step, r
             raise KeyboardInterrupt
         return real(*arguments)
 
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with pytest.MonkeyPatch.context() as patch:
         patch.setattr(packing, step, interrupted)
-        pack(folder)
+        assert pack(folder) != 0
     assert not any(h5py.is_hdf5(path) for path in folder.rglob("*") if path.is_file())
     # A finished shard is not trusted once one of its files has changed.
     shutil.copy(folder / "2.png", folder / "1.png")
