@@ -13,7 +13,7 @@ from lightning_ncf.config.queries import Name, as_list
 from lightning_ncf.config.recourse import Dependence, Names, Positive, RecourseSettings, Weights
 from lightning_ncf.config.schema import merged
 from lightning_ncf.config.tracking import LoggingConfig, WandbConfig
-from lightning_ncf.config.training import StageConfig
+from lightning_ncf.config.training import StageConfig, TrainerConfig
 from lightning_ncf.config.variables import Level
 from lightning_ncf.errors import InputError, listing
 
@@ -61,9 +61,14 @@ class SingleTrainerConfig(Section):
     accelerator: Literal["auto", "cpu", "cuda"] = "auto"
     progress: bool = True
 
+    def full(self) -> TrainerConfig:
+        return TrainerConfig(**self.model_dump())
+
 
 class AuditSettings(Section):
-    by: Annotated[Names, Field(max_length=6)] = ()
+    by: Annotated[Names, Field(max_length=4)] = ()
+    # A person's cost: of the cheapest option, or the mean over the options or the accepted draws.
+    cost: Literal["cheapest", "options", "posterior"] = "cheapest"
     # The largest difference in mean cost between two groups that still counts as parity.
     cost_threshold: Cost | None = None
     # The most that a person can be asked to spend.

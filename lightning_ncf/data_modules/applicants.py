@@ -18,7 +18,6 @@ from lightning_ncf.tables.header import match_names
 
 log = logging.getLogger(__name__)
 
-# YAML reads a bare yes or no as a boolean.
 _WORDS = {"yes": 1.0, "no": 0.0}
 
 

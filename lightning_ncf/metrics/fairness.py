@@ -35,6 +35,7 @@ def group_table(
         own = _tally(cost, labels, budget)
         rest = own.sum() - own
         columns = {"people": own["people"].to_numpy(int)} | _mean(own).columns("cost")
+        columns["cost_std"] = np.sqrt(_moments(own)[2])
         for name in _shares(budget):
             columns |= _share(own, name, ALPHA).columns(name)
         tables[by] = pd.DataFrame(columns | _gaps(own, rest, budget, ALPHA), own.index)

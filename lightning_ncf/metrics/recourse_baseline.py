@@ -2,7 +2,8 @@
 
 Adam minimises d(x, x*) − λ·log f(x*) over the encoding, with one-hots relaxed to the simplex. Each
 row has its own λ, which grows while its rounded point is rejected and shrinks while it is accepted,
-so the point keeps to the boundary. The answer is the nearest accepted point of the whole path.
+so the point keeps to the boundary. Halfway, its categories are settled and only numbers move on.
+The answer is the nearest accepted point of the whole path.
 """
 
 from typing import Literal
@@ -17,7 +18,7 @@ from lightning_ncf.recourse.space import FeatureSpace
 Objective = Literal["cost", "distance"]
 
 LEARNING_RATES = (0.003, 0.01, 0.03, 0.1)
-_STEPS, _WEIGHT_STEP, _WEIGHT_RANGE = 400, 1.04, (1e-3, 1e5)
+_STEPS, _WEIGHT_STEP, _WEIGHT_RANGE = 500, 1.04, (1e-3, 1e5)
 
 
 def point_estimates(
@@ -42,7 +43,13 @@ def point_estimates(
     optimiser = torch.optim.Adam([point], learning_rate)
     inputs, pull = classifier.inputs(rows), torch.ones(len(rows))
     best, least = torch.full_like(rows, torch.nan), torch.full((len(rows),), torch.inf).double()
+    held = origin
     for step in range(_STEPS):
+        if step == _STEPS // 2:
+            found = least.isfinite()[:, None]
+            held = space.encode(best.where(found, rows))
+            movable[:, len(space.numeric) :] &= ~found
+            point.data = held.where(found, point.data)
         # Smaller steps in the second half settle the point onto the boundary.
         optimiser.param_groups[0]["lr"] = learning_rate * min(1, 2.05 - 2 * step / _STEPS)
         move = point - origin
@@ -52,7 +59,7 @@ def point_estimates(
         (point.grad,) = torch.autograd.grad((far - pull * log_f).sum(), point)
         optimiser.step()
         with torch.no_grad():
-            point.copy_(_projected(point.clamp(low, high), space).where(movable, origin))
+            point.copy_(_projected(point.clamp(low, high), space).where(movable, held))
             rounded = space.decode(point, rows)
             accepted = classifier.probability(rounded) >= threshold
             size = measure(rows, rounded).where(accepted, torch.inf)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from lightning_ncf.checkpoint import read_tensors, write_tensors
 from lightning_ncf.config.explain_run import ExplainConfig
-from lightning_ncf.config.training import StageConfig, TrainerConfig
+from lightning_ncf.config.training import StageConfig
 from lightning_ncf.data_modules.applicants import Applicants
 from lightning_ncf.data_modules.rows import Rows, fingerprint
 from lightning_ncf.errors import InputError
@@ -93,7 +93,7 @@ def train_classifier(
     network = _network(space, config.classifier.hidden, config.seed)
     stop_early = config.trainer.max_steps is None
     plan = ClassifierPlan(network, config.stages.classifier, config.seed, stop_early)
-    fit_plan(plan, train, validation, TrainerConfig(**config.trainer.model_dump()), logger)
+    fit_plan(plan, train, validation, config.trainer.full(), logger)
     if stop_early:
         network.load_state_dict(plan.best)
     return Perceptron(space, network.eval(), rows_mark(applicants.train, space))
