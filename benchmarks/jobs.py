@@ -25,6 +25,12 @@ FORKS.set_forkserver_preload(["lightning_ncf.api.training", "torch._dynamo"])
 TINY = {
     "extends": "morphomnist-hscm",
     "data": {"root": "data", "validation_share": 0.2},
+    # The digit has a cause here, so that a mechanism needs descent and stops early.
+    "graph": [
+        "thickness -> intensity -> image",
+        "thickness -> digit -> image",
+        "thickness -> image",
+    ],
     "mechanisms": {"hidden": 4, "bins": 4},
     "image": {
         "patch": 7,
@@ -52,7 +58,8 @@ def write_bars(root: Path, train_rows: int, test_rows: int) -> None:
     """Files in MorphoMNIST's format. Each image is a bar, and its digit is where the bar starts."""
     random = np.random.default_rng(0)
     for split, rows in (("train", train_rows), ("t10k", test_rows)):
-        thickness, digit = random.uniform(1, 7, rows), random.integers(10, size=rows)
+        thickness = random.uniform(1, 7, rows)
+        digit = thickness.astype(int) + random.integers(-1, 4, rows)
         intensity = 90 + 20 * thickness + random.uniform(-15, 15, rows)
         across = np.arange(28) - 2 * digit[:, None]
         line = (thickness[:, None] - across).clip(0, 1) * (across >= 0) * intensity[:, None]

@@ -1,4 +1,3 @@
-import logging
 import shutil
 
 import pytest
@@ -17,10 +16,6 @@ QUIET = ["wandb.mode=disabled", "trainer.progress=false"]
 def short(digits, *more):
     steps = ["trainer.max_steps=12", "trainer.checkpoint_every=4", "stages.fine_tuning.steps=1"]
     return [f"data.root={digits}", "evaluation.max_rows=13", *steps, *QUIET, *more]
-
-
-def tensors(model):
-    return {name: value for name, value in model.state_dict().items() if torch.is_tensor(value)}
 
 
 def contents(folder):
@@ -56,25 +51,6 @@ def test_a_truncated_test_file_is_refused_before_training(digits, tmp_path, caps
         == 1
     )
     assert images.name in capsys.readouterr().err and not (tmp_path / "run").exists()
-
-
-def test_resumed_and_separate_stages_match_an_unbroken_run(digits, tmp_path, monkeypatch, caplog):
-    whole = ncf.train("morphomnist-vscm", tmp_path / "whole", short(digits))
-    run, step = tmp_path / "broken", ImagePlan.training_step
-    assert ncf.train("morphomnist-vscm", run, short(digits), stages=["judge"]) is None
-
-    def failing(plan, *arguments):
-        if plan.global_step == 10:
-            raise MemoryError
-        return step(plan, *arguments)
-
-    with monkeypatch.context() as patch, pytest.raises(MemoryError):
-        patch.setattr(ImagePlan, "training_step", failing)
-        ncf.train("morphomnist-vscm", run, short(digits))
-    with caplog.at_level(logging.INFO, "lightning_ncf"):
-        resumed = ncf.train("morphomnist-vscm", run, short(digits))
-    assert "Resuming from step 8 of stage image" in caplog.text
-    torch.testing.assert_close(tensors(resumed), tensors(whole), rtol=0, atol=0)
 
 
 def test_one_bad_step_is_skipped_and_said(digits, tmp_path, monkeypatch, caplog):

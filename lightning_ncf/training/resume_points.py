@@ -35,8 +35,9 @@ class ResumePoints(pl.Callback):
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: Any) -> None:
         self._note_save(trainer.global_step)
-        if trainer.global_step:
-            log.info("Resuming from step %d of stage %s.", trainer.global_step, pl_module.name)
+
+    def on_load_checkpoint(self, trainer: pl.Trainer, pl_module: Any, checkpoint: Any) -> None:
+        log.info("Resuming from step %d of stage %s.", checkpoint["global_step"], pl_module.name)
 
     def _note_save(self, step: int) -> None:
         self._saved_step, self._saved_at = step, time.monotonic()
