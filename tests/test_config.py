@@ -50,6 +50,7 @@ def test_paths_are_relative_to_their_file_or_to_the_working_folder(tmp_path, mon
         ("seed", "key=value"),
         ("seed=[", "as YAML"),
         ("data={seed: 1, seed: 2}", "'seed' is given twice"),
+        (f"evaluation.batch_size={2**63}", "a whole number is 2.63 or more"),
         ("seed=!!bool x", "tags"),
         ("data.table=a\0b", "no usable path"),
     ],
@@ -105,6 +106,7 @@ def test_any_override_loads_or_is_refused_clearly(key, text):
         ("a*=1.1", ("a", Relative(factor=1.1))),
         ("a=@goal", ("a", FromColumn("goal"))),
         ("CD4+=3", ("CD4+", "3")),
+        ("unknown+=3", ("unknown", Relative(offset=3))),
         ("CD4++=3", ("CD4+", Relative(offset=3))),
     ],
 )

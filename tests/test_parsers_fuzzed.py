@@ -9,14 +9,18 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lightning_ncf.api.changes import FromColumn, Relative, parse_change
 from lightning_ncf.config.loading import dump_config, load_config
+from lightning_ncf.config.recourse import RecourseSettings
 from lightning_ncf.data_modules.idx import read_idx, write_idx
 from lightning_ncf.errors import InputError
 from lightning_ncf.graph import Graph, as_graph
+from lightning_ncf.recourse.rule_parser import parse_rule
+from lightning_ncf.recourse.space import FeatureSpace
 from lightning_ncf.tables import read_table, write_csv
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pydot")
@@ -174,3 +178,50 @@ def test_any_text_is_written_as_text_and_read_back(folder, texts):
     write_csv(pd.DataFrame({"n": 1, "text": texts}), folder / "t.csv")
     read = read_table(folder / "t.csv", ["n"])["text"]
     assert [text.lstrip(" ") for text in read] == [text.lstrip(" ") for text in texts]
+
+
+@pytest.fixture(scope="module")
+def space():
+    table = pd.DataFrame({"a": np.arange(30) / 7, "b": np.arange(30), "kind": ["u", "v", "w"] * 10})
+    return FeatureSpace.of(table, RecourseSettings())
+
+
+RULE_WORDS = "a b kind old( ( ) < <= == + - * / 0 2 1e999 1e-320 'u' ' ` true not and or if then"
+
+
+@settings(seeded, max_examples=400)
+@given(st.sampled_from(["", "a < ", "kind == ", "if a < 1 then ", "(b"]), made_of(RULE_WORDS, 6))
+def test_rules(space, start, rest):
+    values = torch.ones(1, 3, dtype=torch.float64)
+    with suppress(InputError):
+        assert parse_rule(start + rest, space).breach(values, values, values[0]).isfinite()
+
+
+def joined(parts, words):
+    both = st.tuples(parts, st.sampled_from(words), parts).map(" ".join)
+    return both | both.map("({})".format)
+
+
+SUMS = st.recursive(
+    st.sampled_from(["a", "b", "-a", "3", "2 * b", "a / 2"]),
+    lambda s: joined(s, "+-"),
+    max_leaves=3,
+)
+RULES = st.recursive(
+    st.tuples(SUMS, st.sampled_from(["<", "<=", "==", "!=", ">"]), SUMS).map(" ".join),
+    lambda rules: joined(rules, ["and", "or"]) | rules.map("not {}".format),
+    max_leaves=4,
+)
+
+
+@seeded
+@given(RULES, st.integers(-3, 3), st.integers(-3, 3))
+def test_a_rule_means_what_it_does_in_python(space, text, a, b):
+    try:
+        rule = parse_rule(text, space)
+    except InputError as error:
+        assert "names no feature" in str(error)
+        return
+    values = torch.tensor([[a, b, 0]], dtype=torch.float64)
+    holds = rule.breach(values, values, torch.ones(3)).item() == 0
+    assert holds == eval(text, {"a": a, "b": b})

@@ -53,6 +53,7 @@ def parse_change(text: str, names: Container[str]) -> tuple[str, Any]:
     """NAME=VALUE, NAME+=AMOUNT, NAME-=AMOUNT, NAME*=FACTOR or NAME=@COLUMN.
 
     A name may itself hold `=` or end in `+`, so the split that gives one of `names` wins.
+    An unknown name is left for the query to refuse.
     """
     splits = []
     for sign in re.finditer("=", text):
@@ -60,8 +61,8 @@ def parse_change(text: str, names: Container[str]) -> tuple[str, Any]:
         splits.append((left, "", value))
         if left.endswith(("+", "-", "*")):
             splits.append((left[:-1].strip(), left[-1], value))
-    known = [split for split in splits if split[0] in names]
-    name, operator, value = (known or splits or [("", "", "")])[0]
+    known = (split for split in splits if split[0] in names)
+    name, operator, value = next(known, splits[-1] if splits else ("", "", ""))
     if not name or not value:
         raise InputError(f"Cannot read the change {text!r:.200}. Write it as NAME=VALUE.")
     if not operator:

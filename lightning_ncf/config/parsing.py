@@ -70,8 +70,8 @@ class _Loader(yaml.SafeLoader):
 
 
 def _check(node: yaml.Node) -> None:
-    if node.tag == f"{_TAG}int" and len(re.sub("[-+_]", "", node.value)) > 19:
-        raise _fault(node, "a whole number has over 19 digits. Shorten it, or put it in quotes")
+    if node.tag == f"{_TAG}int" and abs(int(node.value.replace("_", "")[:100], 0)) >= 2**63:
+        raise _fault(node, "a whole number is 2^63 or more. Shorten it, or put it in quotes")
     if isinstance(node, yaml.MappingNode):
         seen = set()
         for key, _ in node.value:

@@ -2,6 +2,7 @@
 
 import csv
 import logging
+import mmap
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -10,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -30,6 +32,8 @@ logger = logging.getLogger(__name__)
 
 DELIMITERS = ",;\t|"
 BYTES_SEARCHED = 1 << 20
+
+Content = bytes | mmap.mmap
 
 
 class Cells(NamedTuple):
@@ -64,7 +68,7 @@ def split_text(path: Path, columns: Sequence[str]) -> Cells:
         with suppress(pa.ArrowInvalid):
             return Cells(header, split(mark, {}), delimiter)
     # Only a quote that is still open can swallow the added empty line.
-    records = list(_records(content.decode() + "\n\n", delimiter))
+    records = list(_records(str(content, "utf-8") + "\n\n", delimiter))
     if records[-1]:
         raise InputError(f"{path}, line {len(records)}: a quotation mark is never closed. Add it.")
     return Cells(header, transpose(records, position, path), delimiter)
@@ -82,24 +86,31 @@ def empty_rows(columns: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray | None:
     return empty
 
 
-def _as_utf8(path: Path) -> bytes:
-    content = path.read_bytes()
-    if not content.isascii():
-        from bs4 import UnicodeDammit
+def _as_utf8(path: Path) -> Content:
+    # Mapping saves a copy. An empty file or a pipe has no size, and cannot be mapped.
+    with path.open("rb") as file:
+        size = path.stat().st_size
+        content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else file.read()
+    # ASCII is UTF-8 already.
+    if np.frombuffer(content, np.int8).min(initial=1) > 0:
+        return content
+    from bs4 import UnicodeDammit
 
-        text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup
-        content = content if text is None else text.encode(errors="replace")
-    if b"\0" in content:
+    text = UnicodeDammit(content[:], user_encodings=["utf-8", "cp1252"]).unicode_markup
+    if text is None or "\0" in text:
         raise InputError(f"{path} is not a text table. Save it as CSV (UTF-8), .xlsx or .parquet.")
-    return content
+    return text.encode(errors="replace")
 
 
-def _has_plain_quotes(content: bytes, delimiter: str) -> bool:
+def _has_plain_quotes(content: Content, delimiter: str) -> bool:
     """Arrow is fast, but takes a quote after a space, or one that is never closed, for text."""
-    if b'"' not in content:
+    if content.find(b'"') < 0:
         return True
-    after_space = b' "' in content and re.search(f'[{delimiter}] +"(?!")'.encode(), content)
-    return content.count(b'"') % 2 == 0 and not after_space
+    codes = np.frombuffer(content, np.uint8)
+    quotes = np.flatnonzero(codes == ord('"'))
+    spaced = (codes[quotes - 1] == ord(" ")).any()
+    after_space = spaced and re.search(f'[{delimiter}] +"(?!")'.encode(), content)
+    return len(quotes) % 2 == 0 and not after_space
 
 
 def _lines(text: str) -> Iterator[str]:
@@ -141,7 +152,7 @@ def header_position(records: Sequence[Record], columns: Sequence[str], path: Pat
 
 
 def _split_regular(
-    content: bytes,
+    content: Content,
     delimiter: str,
     width: int,
     skipped_lines: int,
@@ -156,7 +167,7 @@ def _split_regular(
         pyarrow.csv.ReadOptions(
             column_names=list(kinds), skip_rows=skipped_lines, block_size=block_size
         ),
-        pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=b'"' in content),
+        pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=content.find(b'"') >= 0),
         pyarrow.csv.ConvertOptions(
             column_types=kinds, null_values=MISSING_NUMBERS, decimal_point=mark, check_utf8=False
         ),

@@ -14,9 +14,10 @@ class CellError(InputError):
 @contextmanager
 def rows_of(path: str | Path | None, *also: type[InputError]) -> Iterator[None]:
     """Put the name of the file that the rows came from, if any, before a fault in them."""
+    kinds: tuple[type[InputError], ...] = (CellError, *also)
     try:
         yield
-    except (CellError, *also) as error:
+    except kinds as error:
         if path is None:
             raise
         raise InputError(f"{path}: {error}") from None
