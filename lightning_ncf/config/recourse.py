@@ -76,9 +76,10 @@ class RecourseSettings(Section):
 
     sampler: Literal["auto", "hmc", "metropolis", "nuts"] = "auto"
     chains: int = Field(default=4, ge=2, le=64)
-    warmup: int = Field(default=100, ge=20, le=100_000)
-    draws: int = Field(default=200, ge=8, le=100_000)
-    leapfrog_steps: int = Field(default=3, ge=1, le=1024)
+    warmup: int = Field(default=60, ge=20, le=100_000)
+    draws: int = Field(default=150, ge=8, le=100_000)
+    # None: more for more numbers, and for rules or dependences.
+    leapfrog_steps: int | None = Field(default=None, ge=1, le=1024)
 
     @property
     def level_count(self) -> int:

@@ -57,16 +57,14 @@ def run_chains(
     *,
     warmup: int,
     draws: int,
-    leapfrog_steps: int | None,
+    steps: int,
+    sweeps: int,
     longest_path: float = _LONGEST_PATH,
 ) -> Chains:
-    """With `leapfrog_steps`, Hamiltonian steps on the numbers alternate with Metropolis steps on
-    the levels. With None, Metropolis steps move both.
+    """Each turn is `sweeps` Metropolis steps on the levels, then a Hamiltonian step on the numbers
+    with `steps` leapfrog steps. If `steps` is 0, the Metropolis steps move the numbers too.
     """
     rows, chains, numbers = position.shape
-    steps = leapfrog_steps if leapfrog_steps and numbers else 0
-    # Without a gradient every call of the classifier is dear; with one, the levels keep pace.
-    sweeps = (leapfrog_steps if codes.shape[-1] else 0) if leapfrog_steps else 1
     ones = position.new_ones(rows, 1, 1)
     unit = torch.ones_like(position[:, :1])
     tuning = Tuning(0 * unit, unit, ones * min(0.5, longest_path / max(steps, 1)), ones / 2)

@@ -67,9 +67,36 @@ class TableClassifier(Classifier):
     def __init__(self, predict: Callable, space: FeatureSpace, like: pd.DataFrame | None) -> None:
         super().__init__(space)
         self._function, self._like = predict, like
+        # Every level in its column's type. Picking from these is far quicker than decoding.
+        most = max(1, *(len(feature.levels) for feature in space.features))
+        each_level = torch.arange(most)[:, None].minimum(
+            torch.tensor([f.high for f in space.features])
+        )
+        menu = space.table(each_level.double().where(space.is_levelled, space.low), like)
+        # scikit-learn would otherwise build a Python string for each cell in each call.
+        texts = menu.columns[menu.dtypes == "str"]
+        self._menu = (
+            menu.astype(dict.fromkeys(texts, pd.StringDtype("python", np.nan)))
+            if len(texts)
+            else menu
+        )
+        self._choices = [column.values for _, column in self._menu.items()]
+
+    def _table(self, values: Tensor) -> pd.DataFrame:
+        if values.isnan().any():
+            return self.space.table(values, self._like)
+        columns = [
+            choices.take(column.astype(np.intp))
+            if feature.levels
+            else column.astype(choices.dtype.type)
+            for feature, choices, column in zip(
+                self.space.features, self._choices, values.numpy().T, strict=True
+            )
+        ]
+        return pd.DataFrame(dict(zip(self._menu.columns, columns, strict=True)), copy=False)
 
     def _predict(self, values: Tensor) -> Tensor:
-        answers = self._function(self.space.table(values, self._like))
+        answers = self._function(self._table(values))
         return _wanted_column(torch.tensor(np.asarray(answers, dtype=np.float64)), len(values))
 
 

@@ -30,7 +30,7 @@ class State:
     position: Tensor
     codes: Tensor
     log_density: Tensor
-    # None until a Hamiltonian step needs it.
+    # Only a Hamiltonian step needs it.
     gradient: Tensor | None = None
 
 

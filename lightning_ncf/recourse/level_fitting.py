@@ -18,7 +18,7 @@ from lightning_ncf.scm.randomness import RowRandom
 
 _MOST_GROUPS, _MOST_JUDGED_ROWS, _LEAST_GROUP_ROWS = 100, 50_000, 10
 # The levels are sharp and correlated, so they need longer paths than a row does.
-_STEP_FACTOR, _LONGEST_PATH = 4, 4.0
+_STEPS, _LONGEST_PATH = 12, 4.0
 
 
 def fit_levels(
@@ -46,7 +46,8 @@ def fit_levels(
                 random,
                 warmup=settings.warmup * 3 // 2,
                 draws=settings.draws,
-                leapfrog_steps=_STEP_FACTOR * settings.leapfrog_steps,
+                steps=_STEPS,
+                sweeps=0,
                 longest_path=_LONGEST_PATH,
             )
     parameters = hierarchy.unpack(chains.position[0].flatten(0, 1))

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -42,8 +43,10 @@ def _options(draws: Draws) -> list[Tensor]:
     problem = draws.problem
     rows, actions = _accepted_draws(draws)
     drawn = rows, keep_the_useful(problem[rows], actions)
-    candidates = _pruned(problem, _join([drawn, _suggested(problem)]))
-    rows, actions = _join([candidates, _pruned(problem, _nearer(problem, *candidates))])
+    responses = Responses.around(problem, problem.settle(problem.factual))
+    first = _pruned(problem, _join([drawn, _suggested(responses)]))
+    second = _pruned(problem, _join([_nearer(problem, *first), _otherwise(responses, *first)]))
+    rows, actions = _join([first, second])
     completed = problem[rows].with_effects(actions)[0]
     chosen = choose(problem, rows, completed)
     # The last word is the classifier's, on the very rows that are returned.
@@ -59,6 +62,8 @@ def _join(parts: list[Candidates]) -> Candidates:
 
 def _pruned(problem: Problem, candidates: Candidates) -> Candidates:
     rows, actions = candidates
+    is_new = ~pd.DataFrame(actions.numpy()).assign(row=rows.numpy()).duplicated().to_numpy()
+    rows, actions = rows[is_new], actions[is_new]
     return rows, prune(problem[rows], actions)
 
 
@@ -100,14 +105,41 @@ def _climb(problem: Problem, rows: Tensor, actions: Tensor) -> list[Candidates]:
     return found
 
 
-def _suggested(problem: Problem) -> Candidates:
+def _suggested(responses: Responses) -> Candidates:
     """What the responses at the row itself suggest: single changes, the cheapest, the nearest."""
-    start = problem.settle(problem.factual)
-    responses = Responses.around(problem, start)
-    rows, actions = responses.singles(start, problem.settings.options + 2)
+    problem = responses.problem
+    rows, actions = responses.singles(problem.settle(problem.factual), problem.settings.options + 2)
     costs = problem.space.costs(responses.values, problem.factual[:, None])
     cheapest = responses.bargain(costs + 0.1 * costs.sign(), len(problem.space.names))
     return _join([(rows, actions), cheapest, _nearest(responses)])
+
+
+def _otherwise(responses: Responses, rows: Tensor, actions: Tensor) -> Candidates:
+    """For rows still short of options: bargain with some of the changes so far ruled out."""
+    problem, space, tries = (
+        responses.problem,
+        responses.problem.space,
+        3 * responses.problem.settings.options,
+    )
+    kept = choose(problem, rows, actions)
+    rows, actions = rows[kept], actions[kept]
+    counts = rows.bincount(minlength=len(problem))
+    short = ((counts > 0) & (counts < problem.settings.options)).nonzero()[:, 0]
+    # A number goes as a whole, and an ordinal level with those beyond it, which prune down to it.
+    change = (actions - problem.factual[rows]).nan_to_num()[:, None]
+    beyond = (responses.values[rows] - actions[:, None]) * change
+    is_same = ~space.is_levelled | (beyond == 0) | (is_graded(problem) & (beyond > 0))
+    uses = is_same & (change != 0)
+    used = torch.zeros_like(responses.is_legal).index_add_(0, rows, uses)
+    some = responses[short.repeat_interleave(tries)]
+    random = some.problem.random.at(torch.arange(tries).repeat(len(short)))
+    costs = space.costs(some.values, some.problem.factual[:, None])
+    by_level = random.uniform("levels", *costs.shape[1:])
+    chance = by_level[:, :1].where(is_graded(problem), by_level)
+    ruled_out = used[short].repeat_interleave(tries, dim=0) & (chance < 0.6) & (costs > 0)
+    price = (costs + costs.sign()).masked_fill(ruled_out, math.inf)
+    found, actions = some.bargain(price, len(space.names))
+    return short[found // tries], actions
 
 
 def _nearest(responses: Responses) -> Candidates:

@@ -107,7 +107,7 @@ def _row_chain(posterior: Posterior, seed: int) -> tuple[Tensor, Tensor, Tensor]
     def move_levels(kernel: NUTS, sites: dict[str, Tensor]) -> None:
         position, codes = sites["position"][None, None], history[-1]
         state = State(position, codes, posterior.given(codes)(position))
-        for sweep in range(settings.leapfrog_steps):
+        for sweep in range(codes.shape[-1]):
             now = random.at(torch.tensor([len(history)])).fork(str(sweep))
             state = metropolis_step(posterior, state, tuning, now, moves_numbers=False)[0]
         history.append(state.codes)

@@ -48,6 +48,11 @@ class Responses:
             is_legal[rows, tries, columns] = verdict.is_legal
         return cls(problem, values, odds, is_legal)
 
+    def __getitem__(self, rows: Tensor) -> "Responses":
+        return Responses(
+            self.problem[rows], self.values[rows], self.odds[rows], self.is_legal[rows]
+        )
+
     def dislike(self) -> Tensor:
         """The extra price of each value; infinite if it is forbidden."""
         weights = self.problem.constraints.log_weights(self.values)

@@ -1,5 +1,6 @@
 """Sample each row's posterior with the sampler that the settings name."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -70,18 +71,32 @@ def _sample_rows(problem: Problem, prior: RowPrior, with_nuts: bool) -> Chains:
 
         chains = nuts_on_row(posterior)
     else:
-        has_gradient = posterior.is_smooth and settings.sampler != "metropolis"
+        steps, sweeps = _effort(posterior)
         chains = run_chains(
             posterior,
             *_start(posterior),
             posterior.problem.random,
             warmup=settings.warmup,
             draws=settings.draws,
-            leapfrog_steps=settings.leapfrog_steps if has_gradient else None,
+            steps=steps,
+            sweeps=sweeps,
         )
     for chain in chains.position.unbind(1):
         chain.copy_(within(chain, posterior.low, posterior.width)[0])
     return chains[:count]
+
+
+def _effort(posterior: Posterior) -> tuple[int, int]:
+    """The leapfrog steps and Metropolis sweeps of a turn. They follow from the settings alone."""
+    settings, constraints = posterior.settings, posterior.problem.constraints
+    numbers, categories = len(constraints.numbers), len(constraints.categories)
+    if not posterior.is_smooth:
+        return 0, 1
+    if settings.sampler == "metropolis" or not numbers:
+        return 0, 1 + categories // 4
+    # Steps must shrink as the fourth root of the dimension, and more in a narrow posterior.
+    steps = math.ceil(1.2 * numbers**0.25) * (3 if settings.rules or settings.dependence else 1)
+    return settings.leapfrog_steps or steps, math.ceil(categories / 4)
 
 
 @torch.no_grad()
