@@ -1,6 +1,6 @@
 """The share of a run's training time that goes into logging.
 
-    python benchmarks/logging_cost.py MORPHOMNIST_FOLDER [--steps 4000]
+    python benchmarks/logging_cost.py MORPHOMNIST_FOLDER [--steps 2000]
 
 One run of the H-SCM's image stage with every logger on, and effectiveness at its default interval.
 Each part is timed inside that run, so the machine's load weighs on all alike.
@@ -45,12 +45,13 @@ def children_seconds() -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root", type=Path)
-    parser.add_argument("--steps", type=int, default=4000)
+    parser.add_argument("--steps", type=int, default=2000)
     options = parser.parse_args()
     settings = [f"data.root={options.root}", "trainer.progress=false", "logging.tensorboard=true"]
     # One step more, since the evaluation of the last step is not part of training.
     settings += [f"stages.image.steps={options.steps + 1}", "stages.fine_tuning.steps=1"]
     settings += [f"stages.{name}.steps=20" for name in ("judge", "guide")]
+    settings += ["data.validation_share=0.25"]  # so that a small set also has 256 rows to watch
     with tempfile.TemporaryDirectory() as folder:
         ncf.train("morphomnist-hscm", folder, settings, ["attributes", "judge", "guide"])
         timed(training, "train_stage", "training, with all below")

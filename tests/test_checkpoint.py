@@ -86,6 +86,7 @@ def compressed(path, saved):
         (with_config(graph="/etc/hostname"), "graph is not a list"),
         (with_config(seed=doubled(60)), "not a lightning-ncf checkpoint"),
         (with_keys(fitted_on=Call(bytearray, 10**7)), "not a lightning-ncf checkpoint"),
+        (with_keys(variables=torch.zeros(1).expand(10**6)), "not a lightning-ncf checkpoint"),
         (compressed, "not a lightning-ncf checkpoint"),
         (lambda path, _: path.unlink(), "has no model.ckpt"),
         (lambda path, _: shutil.rmtree(path.parent), "does not exist"),

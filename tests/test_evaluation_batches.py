@@ -3,18 +3,19 @@
 import json
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pandas as pd
 import pytest
 import pytorch_lightning as pl
 import torch
 from PIL import Image
-from pytorch_lightning.loggers import CSVLogger
+from pytorch_lightning.loggers import CSVLogger, WandbLogger
 
 import lightning_ncf as ncf
 from lightning_ncf.api import scoring
 from lightning_ncf.callbacks import Effectiveness
-from lightning_ncf.data_modules import Rows
+from lightning_ncf.data_modules import CausalDataModule, Rows
 from lightning_ncf.data_modules.idx import write_idx
 from lightning_ncf.data_modules.morphomnist.files import read_split
 from lightning_ncf.data_modules.packed import PackedImages
@@ -58,8 +59,8 @@ def test_images_in_any_batches(digit_run, tmp_path, monkeypatch):
 
 
 def test_a_comparison_of_images_on_two_ranks(digit_run, digits, tmp_path):
-    # With 257 rows each rank has a chunk of images.
-    data = [f"data.root={larger_test_set(digits, tmp_path / 'data', 257)}", "data.mnist=null"]
+    # With 131 rows each rank has a chunk of images.
+    data = [f"data.root={larger_test_set(digits, tmp_path / 'data', 131)}", "data.mnist=null"]
     settings = [*QUIET, *data, "seed=[0,1]", "evaluation.costly_rows=3", "trainer.accelerator=cpu"]
     command = [sys.executable, "-m", "lightning_ncf.cli", "evaluate", digit_run, *settings]
     command += ["trainer.devices=2", "evaluation.batch_size=50", "--out", tmp_path / "two"]
@@ -68,7 +69,7 @@ def test_a_comparison_of_images_on_two_ranks(digit_run, digits, tmp_path):
     alone = ncf.evaluate(digit_run, tmp_path / "one", settings).results["digits", 1]
     together = tmp_path / "two" / "model-1" / "seed-1"
     rows = pd.read_parquet(together / "rows.parquet")
-    assert rows["index"].nunique() == 257
+    assert rows["index"].nunique() == 131
     pd.testing.assert_frame_equal(rows, alone.rows, rtol=1e-9, check_dtype=False)
     metrics = json.loads((together / "metrics.json").read_text())
     assert scalars(metrics) == pytest.approx(scalars(alone.metrics), rel=1e-9)
@@ -107,6 +108,16 @@ def test_packed_images_are_never_read_all_at_once(tmp_path, monkeypatch):
     monkeypatch.setattr(deep, "_CPU_PIXELS", 4 * 64)
     assert ncf.evaluate(tmp_path / "run", overrides=settings).rows["index"].nunique() == 30
     assert max(counts) == 8
+
+
+def test_a_users_own_wandb_logger_gets_figures_and_tables(chain, chain_table, tmp_path):
+    logger = WandbLogger(experiment=(run := Mock()), save_dir=tmp_path)
+    trainer = pl.Trainer(callbacks=[Effectiveness(chain)], logger=logger, accelerator="cpu")
+    data = CausalDataModule(test=Rows.of(chain.variables, chain_table.head(5)))
+    trainer.test(Module(chain), datamodule=data)
+    (logged,) = run.log.call_args.args
+    assert {line[0] for line in logged["test/rows"].data} == set(range(5))
+    assert 0 < logged["test/y,uniform,eps=0.001/coverage"] <= 1
 
 
 class Learner(Module):

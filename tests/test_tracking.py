@@ -214,7 +214,7 @@ class Run:
     def define_metric(self, *_, **__): ...
     def log(self, values, step, commit): call("log", step, values)
     def finish(self, exit_code): call("finish", exit_code)
-init, Settings = Run, dict
+init, Settings, teardown = Run, dict, dict
 def login(**_):
     call("login")
     return os.environ["FAULT"] != "no key"

@@ -37,7 +37,9 @@ def model_names(files: Sequence[Path]) -> list[str]:
 
 def check_same_variables(models: dict[str, Model]) -> None:
     def kinds(model: Model) -> dict[str, object]:
-        found: dict[str, object] = {n: (v.type, v.levels) for n, v in model.variables.items()}
+        found: dict[str, object] = {
+            name: (v.is_nominal, v.is_stepped, v.levels) for name, v in model.variables.items()
+        }
         if (image := model.image) is not None:
             found[image.name] = (tuple(image.shape), {parent.name for parent in image.parents})
         return found

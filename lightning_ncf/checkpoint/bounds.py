@@ -21,6 +21,7 @@ _NEEDED = re.compile(r"collections OrderedDict|torch\._utils _rebuild_tensor_v2|
 _ALLOCATORS = (torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn, torch.full)
 # Even an empty tensor takes this many bytes of a file.
 _LEAST_BYTES = 64
+_LETTERS_PER_ITEM = 16
 
 
 def read_bounded(path: Path) -> Any:
@@ -31,7 +32,7 @@ def read_bounded(path: Path) -> Any:
             is_plain = file.read(4) == b"PK\x03\x04" and _is_plain(zipfile.ZipFile(file), size)
         except Exception as error:
             raise unreadable(path) from error
-    if not is_plain or not _holds_at_most(content := read_tensors(path), 4 * size):
+    if not is_plain or not _holds_at_most(content := read_tensors(path), size):
         raise unreadable(path)
     return content
 
@@ -52,12 +53,14 @@ def _holds_at_most(content: Any, most: int) -> bool:
     waiting = [content]
     while waiting and most >= 0:
         part = waiting.pop()
-        if isinstance(part, dict | list | tuple | str):
+        if isinstance(part, dict | list | tuple):
             most -= len(part)
-        if isinstance(part, dict):
-            waiting += [*part, *part.values()]
-        elif isinstance(part, list | tuple):
-            waiting += part
+            waiting += [*part, *part.values()] if isinstance(part, dict) else part
+        elif isinstance(part, str):
+            most -= len(part) // _LETTERS_PER_ITEM
+        elif isinstance(part, torch.Tensor):
+            # A view can repeat one stored number any number of times.
+            most -= math.prod(max(1, side) for side in part.shape)
     return most >= 0
 
 

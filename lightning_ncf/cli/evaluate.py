@@ -38,7 +38,8 @@ def _evaluate(options: Namespace) -> None:
     from lightning_ncf.api.evaluation import evaluate
 
     # argparse takes the overrides that follow a model for more models. Folders can hold a = too.
-    models, overrides = options.models[:1], []
+    models = options.models[:1]
+    overrides: list[str] = []
     for word in options.models[1:]:
         (overrides if "=" in word and not Path(word).exists() else models).append(word)
     evaluate(models, options.out, overrides + options.overrides)

@@ -22,6 +22,7 @@ def render_comparison(comparison: Comparison, pages: dict[tuple[str, int], str])
     return render(
         "comparison.html",
         test_rows=first.metrics["test_rows"],
+        costly_rows=first.metrics["config"]["evaluation"]["costly_rows"],
         has_images=bool(first.images),
         models=list(dict.fromkeys(model for model, _ in pages)),
         seeds=list(dict.fromkeys(seed for _, seed in pages)),

@@ -9,7 +9,7 @@ from lightning_ncf.training.history import KINDS, Entry
 from lightning_ncf.training.wandb_upload import STEP, media_key
 
 # By section: names that a pattern matches share a panel if its groups are equal.
-_CURVES = {
+_CURVES: dict[str, tuple[str, ...]] = {
     "Learning curves": (
         r"(\w+)/(?:validation_)?(loss)",
         r"(\w+)/(?:validation_)?(reconstruction|kl|counterfactual|excess|multiplier)",

@@ -77,7 +77,7 @@ def upload(folder: Path, settings: WandbConfig, job: Job, following: BaseFileLoc
 def _start(folder: Path, settings: WandbConfig, job: Entry) -> Any:
     import wandb
 
-    options = {
+    options: dict[str, Any] = {
         "dir": folder,
         "id": _identity(folder),
         "project": settings.project,
@@ -106,6 +106,8 @@ def _start(folder: Path, settings: WandbConfig, job: Entry) -> Any:
             return wandb.init(mode="online", resume="allow", **options)
         except wandb.Error as error:
             _say("warning", f"W&B goes on offline. {error}")
+            # A start that failed can leave its id taken in W&B's service.
+            wandb.teardown()
     return wandb.init(mode="offline", **options)
 
 
