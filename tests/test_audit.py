@@ -46,7 +46,7 @@ def test_it_finds_the_planted_gaps_and_no_other(advice, people):
     assert result.groups.loc["group × coin"].index.tolist()[:2] == ["a × heads", "a × tails"]
     findings = "\n".join(result.findings())
     assert "By group: 'b' pays" in findings
-    assert "By place: 'island' has no option more often" in findings
+    assert "By place: 'island' more often has no option" in findings
     assert "By coin:" not in findings
 
 

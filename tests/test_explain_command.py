@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 
 from lightning_ncf.cli import main
@@ -114,6 +115,18 @@ def test_a_named_function_decides_and_hopeless_rows_stay_empty(folder, tmp_path,
     assert set(lines.query("rank == '1'")["income"]) == {"60"}
 
 
+@pytest.mark.parametrize(("answer", "status"), [(0, "not_found"), (1, "already_accepted")])
+def test_a_constant_classifier_still_gets_a_report(folder, tmp_path, answer, status):
+    table = pd.read_csv(folder / "loans.csv")
+    model = DummyClassifier(strategy="constant", constant=answer).fit(
+        table.to_numpy(), table.index % 2
+    )
+    joblib.dump(model, tmp_path / "model.pkl")
+    assert explain(folder, tmp_path, "--classifier", tmp_path / "model.pkl") == 0
+    assert pd.read_csv(tmp_path / "options.csv")["status"].tolist() == [status] * 20
+    assert f"20 {status.replace('_', ' ')}" in (tmp_path / "report.html").read_text("utf-8")
+
+
 def test_the_wanted_class_is_picked_though_it_sorts_first(folder, tmp_path):
     table = pd.read_csv(folder / "loans.csv")
     model = LogisticRegression().fit(table[["income", "cost"]], table["decision"])
@@ -186,10 +199,15 @@ def test_bad_input_gets_one_message_and_leaves_the_folder_usable(
     assert not [path for path in tmp_path.iterdir() if path.is_file()]
 
 
-def test_an_unseen_category_names_its_file_row_and_column(folder, tmp_path, capsys):
-    (folder / "odd.csv").write_text("income,cost,job,sex\n20,1,clerk,f\n20,1,pilot,f\n")
+@pytest.mark.parametrize(
+    ("line", "fault"), [("20,1,pilot,f", "'job': 'pilot'"), (",1,clerk,f", "'income'")]
+)
+def test_an_unseen_category_or_gap_names_its_file_row_and_column(
+    folder, tmp_path, capsys, line, fault
+):
+    (folder / "odd.csv").write_text(f"income,cost,job,sex\n20,1,clerk,f\n{line}\n")
     assert explain(folder, tmp_path, rows="odd.csv") == 1
-    assert "odd.csv: Row 2, column 'job': 'pilot'" in capsys.readouterr().err
+    assert f"odd.csv: Row 2, column {fault}" in capsys.readouterr().err
 
 
 def test_each_command_points_to_the_other(tmp_path, capsys):

@@ -5,11 +5,11 @@ import pandas as pd
 from lightning_ncf.api.advice import Advice
 from lightning_ncf.api.advice_quality import (
     option_quality,
-    posterior_quality,
     rejected,
 )
-from lightning_ncf.api.audit import Audit, audit
+from lightning_ncf.api.audit import Audit, groupings
 from lightning_ncf.api.options_table import describe
+from lightning_ncf.metrics.fairness import group_table
 from lightning_ncf.metrics.recourse import compare
 from lightning_ncf.report.recourse_figures import chains_figure, panels
 from lightning_ncf.report.recourse_page import Panel
@@ -21,14 +21,17 @@ MEASURES = (
     "distance, on numbers scaled to 0…1 and one-hot categories. Diversity is the mean cost between "
     "two answers of a row."
 )
-_PEOPLE_LISTED, _FEATURES_PLOTTED = 15, 3
+_COSTS = {
+    "cheapest": "that of their cheapest option",
+    "options": "the mean of their options",
+    "posterior": "the mean of their accepted draws",
+}
+_PEOPLE_LISTED, _FEATURES_PLOTTED = 10, 3
 _CONVERGED, _ROWS_DIAGNOSED = 1.05, 500
 
 
-def option_panels(advice: Advice) -> list[Panel]:
-    measures = compare(
-        {"options": option_quality(advice), "raw posterior": posterior_quality(advice)}
-    )
+def option_panels(advice: Advice, posterior: pd.DataFrame) -> list[Panel]:
+    measures = compare({"options": option_quality(advice), "raw posterior": posterior})
     listed = pd.DataFrame({"action": describe(advice, advice.actions)}, advice.options.index)
     listed = listed.join(advice.scores[["cost", "probability"]]).rename_axis(["row", "rank"])
     first = listed.index.isin(listed.index.unique("row")[:_PEOPLE_LISTED], level="row")
@@ -49,16 +52,16 @@ def option_panels(advice: Advice) -> list[Panel]:
     ]
 
 
-def audit_panels(result: Audit) -> list[Panel]:
+def audit_panels(result: Audit, posterior: pd.DataFrame) -> list[Panel]:
     advice, settings = result.advice, result.settings
-    drawn = audit(advice, settings.by, cost="posterior").groups
+    drawn = group_table(posterior["mean_cost"], groupings(rejected(advice), settings.by), None)
     found = [
         Panel(
             "audit",
             "Cost of recourse",
-            f"A person's cost is that of their {settings.cost}; people with no option have none, "
-            "and are counted apart. In brackets, 95% intervals over people. Among many groups, one "
-            "in twenty gaps may leave out zero by chance; the findings at the top allow for that.",
+            f"A person's cost is {_COSTS[settings.cost]}; people with no option are counted apart. "
+            "A gap is to all other people, and brackets hold 95% intervals over people. One gap in "
+            "twenty may leave out zero by chance; the findings at the top allow for that.",
             result.groups,
         ),
         Panel(

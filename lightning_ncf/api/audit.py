@@ -46,9 +46,9 @@ class Audit:
         sentences = []
         wording = {
             "cost_gap": "{} pays {:.3g} more than {} (at least {:.2g})",
-            "none_gap": "{} has no option more often, by {:.1%}, than {} (at least {:.1%})",
-            "within_budget_gap": "{} can afford an option more often, by {:.1%}, than {} "
-            "(at least {:.1%})",
+            "none_gap": "{0} more often has no option than {2} (by {1:.1%}, at least {3:.1%})",
+            "within_budget_gap": "{0} can more often afford an option than {2} (by {1:.1%}, "
+            "at least {3:.1%})",
         }
         for by, pairs in self.pairs.groupby("by", sort=False):
             for name in pairs.columns.intersection(list(wording)):

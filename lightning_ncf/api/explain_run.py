@@ -11,7 +11,7 @@ import pandas as pd
 
 from lightning_ncf.api.advice import Advice
 from lightning_ncf.api.advice_panels import audit_panels, option_panels, sampler_panels
-from lightning_ncf.api.advice_quality import rejected
+from lightning_ncf.api.advice_quality import posterior_quality, rejected
 from lightning_ncf.api.adviser import Adviser
 from lightning_ncf.api.audit import audit, groupings
 from lightning_ncf.api.model import load
@@ -20,7 +20,7 @@ from lightning_ncf.api.options_table import options_table
 from lightning_ncf.api.recourse_experiments import check_experiments, run_experiments
 from lightning_ncf.config.explain_run import ExplainConfig, load_explain_config
 from lightning_ncf.config.loading import dump_config
-from lightning_ncf.data_modules.applicants import load_applicants, read_rows
+from lightning_ncf.data_modules.applicants import load_applicants, read_rows, refuse_new_gaps
 from lightning_ncf.errors import InputError, listing
 from lightning_ncf.files import replacing
 from lightning_ncf.recourse.space import FeatureSpace
@@ -73,6 +73,8 @@ def explain_file(
     with rows_of(rows_path or config.data.test_table or config.data.table, InputError):
         space.values(rows)
         groupings(rows, config.audit.by)
+        if model is None or isinstance(model, Perceptron):
+            refuse_new_gaps(rows, applicants)
     if experiments:
         check_experiments(config.experiments, space)
 
@@ -162,9 +164,10 @@ def _review(
     kinds = [name for name in config.audit.by if name in advice.space.blocks]
     if moved := [name for name in kinds if advice.actions[name].any()]:
         findings.append(f"Some options change {listing(moved)}. If nobody can, add it to `fixed`.")
+    posterior = posterior_quality(advice)
     return {
-        "Options": option_panels(advice),
-        "Fairness": audit_panels(result),
+        "Options": option_panels(advice, posterior),
+        "Fairness": audit_panels(result, posterior),
         "The sampler": sampler_panels(advice),
     }
 

@@ -12,7 +12,7 @@ from lightning_ncf.config.explain_run import ApplicantsConfig, ExplainConfig
 from lightning_ncf.data_modules.credit import PUBLISHED
 from lightning_ncf.data_modules.splits import Split, hold_out
 from lightning_ncf.errors import InputError, listing
-from lightning_ncf.scm.encoding import level_key
+from lightning_ncf.scm.encoding import level_key, refuse_cells
 from lightning_ncf.tables import read_table
 from lightning_ncf.tables.header import match_names
 
@@ -65,6 +65,14 @@ def read_rows(path: Path, config: ExplainConfig, columns: Sequence[str]) -> pd.D
     if config.data.source in PUBLISHED:
         rows = PUBLISHED[config.data.source].tidy(rows)
     return rows.set_axis(rows.index + 1)
+
+
+def refuse_new_gaps(rows: pd.DataFrame, applicants: Applicants) -> None:
+    """A network that never saw a gap in a column would take one for its lowest value."""
+    for name in applicants.features:
+        if applicants.train[name].notna().all():
+            problem = "is empty, and the classifier learned from no such row. Fill it in."
+            refuse_cells(rows[name], rows[name].isna().to_numpy(), problem)
 
 
 def group_columns(config: ExplainConfig) -> tuple[str, ...]:
@@ -135,10 +143,11 @@ def _numbers(column: pd.Series) -> bool:
 def _split(
     table: pd.DataFrame, features: Sequence[str], share: float, seed: int
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """A row stays in training if it has a category that training would otherwise lack."""
+    """A row stays in training if it has a category or a gap that no other row there has."""
     kept, held = (part.table for part in hold_out(Split(table), share, seed))
     is_new = pd.Series(False, held.index)
     for name in features:
+        is_new |= held[name].isna() & kept[name].notna().all()
         if kept[name].dtype.kind not in "iuf" or kept[name].nunique() <= 2:
             is_new |= held[name].notna() & ~held[name].isin(kept[name].unique())
     if is_new.all():

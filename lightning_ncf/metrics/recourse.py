@@ -62,7 +62,7 @@ def diversity(space: FeatureSpace, samples: Tensor, valid: Tensor) -> Tensor:
 def compare(methods: dict[str, pd.DataFrame]) -> pd.DataFrame:
     """Table 2. Validity is over all rows, and the rest over the rows that every method solved."""
     shared = np.logical_and.reduce([lines["validity"] == 1 for lines in methods.values()])
-    table = pd.DataFrame({name: lines[shared].mean() for name, lines in methods.items()}).T
+    table = pd.DataFrame([lines[shared].mean() for lines in methods.values()], list(methods))
     return table.assign(
         validity=[lines["validity"].mean() for lines in methods.values()],
         diversity_std=[lines["diversity"][shared].std() for lines in methods.values()],

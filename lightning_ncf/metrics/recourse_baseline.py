@@ -26,12 +26,12 @@ def point_estimates(
     factual: Tensor,
     threshold: float,
     objective: Objective,
-    learning_rate: float,
+    learning_rate: float | Tensor,
     starts: int,
     seed: int,
 ) -> Tensor:
     """[rows, starts, features], NaN where none was accepted. The first start is the row itself,
-    and the others are random."""
+    and the others are random. The learning rate is one for all, or one a row."""
     space, rows = classifier.space, factual.repeat_interleave(starts, dim=0)
     origin, measure = space.encode(rows), getattr(space, objective)
     weights, movable = _columns(space, rows)
@@ -40,7 +40,8 @@ def point_estimates(
     point = torch.rand(origin.shape, generator=torch.Generator().manual_seed(seed))
     point[::starts] = origin[::starts]
     point = _projected(point, space).where(movable, origin).requires_grad_()
-    optimiser = torch.optim.Adam([point], learning_rate)
+    optimiser = torch.optim.Adam([point], lr=1)
+    rates = torch.as_tensor(learning_rate).expand(len(factual)).repeat_interleave(starts)[:, None]
     inputs, pull = classifier.inputs(rows), torch.ones(len(rows))
     best, least = torch.full_like(rows, torch.nan), torch.full((len(rows),), torch.inf).double()
     held = origin
@@ -50,15 +51,16 @@ def point_estimates(
             held = space.encode(best.where(found, rows))
             movable[:, len(space.numeric) :] &= ~found
             point.data = held.where(found, point.data)
-        # Smaller steps in the second half settle the point onto the boundary.
-        optimiser.param_groups[0]["lr"] = learning_rate * min(1, 2.05 - 2 * step / _STEPS)
         move = point - origin
         far = (move.abs() * weights).sum(-1) if objective == "cost" else move.norm(dim=-1)
         with classifier.evaluating():
             log_f = classifier.log_forward(inputs + move.to(inputs) @ classifier.lift).cpu()
         (point.grad,) = torch.autograd.grad((far - pull * log_f).sum(), point)
-        optimiser.step()
         with torch.no_grad():
+            before = point.clone()
+            optimiser.step()
+            # Smaller steps in the second half settle the point onto the boundary.
+            point.copy_(before.lerp(point, rates * min(1, 2.05 - 2 * step / _STEPS)))
             point.copy_(_projected(point.clamp(low, high), space).where(movable, held))
             rounded = space.decode(point, rows)
             accepted = classifier.probability(rounded) >= threshold
@@ -72,14 +74,13 @@ def tuned_rate(
     classifier: ModuleClassifier, factual: Tensor, threshold: float, objective: Objective
 ) -> float:
     """The learning rate that solves the most of these rows, and then at the least objective."""
-
-    def badness(rate: float) -> tuple[int, float]:
-        points = point_estimates(classifier, factual, threshold, objective, rate, 1, 0)[:, 0]
-        found = ~points.isnan().all(dim=-1)
-        sizes = getattr(classifier.space, objective)(factual, points)
-        return -int(found.sum()), float(sizes[found].sum())
-
-    return min(LEARNING_RATES, key=badness)
+    rates = torch.tensor(LEARNING_RATES).repeat_interleave(len(factual))
+    rows = factual.repeat(len(LEARNING_RATES), 1)
+    points = point_estimates(classifier, rows, threshold, objective, rates, 1, 0)[:, 0]
+    shape = (len(LEARNING_RATES), len(factual))
+    failures = points.isnan().all(dim=-1).view(shape).sum(dim=1)
+    sizes = getattr(classifier.space, objective)(rows, points).view(shape).sum(dim=1)
+    return min(zip(failures.tolist(), sizes.tolist(), LEARNING_RATES, strict=True))[-1]
 
 
 def _columns(space: FeatureSpace, rows: Tensor) -> tuple[Tensor, Tensor]:

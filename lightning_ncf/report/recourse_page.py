@@ -17,11 +17,11 @@ _SHARES = {
 }
 _TITLES = {
     "none": "no option",
-    "none_gap": "gap to the others",
-    "cost_gap": "gap to the others",
-    "within_budget_gap": "gap to the others",
+    "none_gap": "gap in no option",
+    "cost_gap": "gap in cost",
+    "within_budget_gap": "gap in within budget",
     "cost_std": "spread",
-    "diversity_std": "its spread",
+    "diversity_std": "spread of diversity",
     "people_share": "of people",
     "share": "of options",
     "converged": "R-hat under 1.05",
