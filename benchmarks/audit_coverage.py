@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-import lightning_ncf as ncf
+from lightning_ncf.api.audit import audit
+from lightning_ncf.api.explaining import explain
 from lightning_ncf.metrics.fairness import group_table
 
 SIZES, OTHERS = (3, 5, 10, 30, 200), 200
@@ -38,9 +39,11 @@ def main():
     parser.add_argument("--people", type=int, default=3000)
     parser.add_argument("--simulations", type=int, default=1000)
     options = parser.parse_args()
-    rows, limits = applicants(options.people, 1), {"ranges": {"income": [None, 62]}}
-    advice = ncf.explain(lender, rows, applicants(2000, 0), fixed="group", options=1, **limits)
-    result = ncf.audit(advice, by="group")
+    # With debt fixed and income capped, some people of both kinds have no option.
+    limits = {"fixed": ["group", "debt"], "ranges": {"income": [None, 68]}}
+    rows = applicants(options.people, 1)
+    advice = explain(lender, rows, applicants(2000, 0), options=1, **limits)
+    result = audit(advice, by="group")
     print(result)
     costs = {name: each.to_numpy() for name, each in result.people.groupby("group by group").cost}
 

@@ -1,11 +1,13 @@
 import json
 import sys
+from pathlib import Path
 
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.special import expit
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 
@@ -215,6 +217,12 @@ def test_each_command_points_to_the_other(tmp_path, capsys):
     assert "ncf train" in capsys.readouterr().err
     assert main(["explain", "adult", "--out", str(tmp_path)]) == 1
     assert "data.root" in capsys.readouterr().err
+
+
+def test_a_stored_classifier_of_version_1_gives_the_same_answers():
+    model = load_classifier(Path(__file__).parent / "stored" / "classifier-v1.ckpt")
+    rows = pd.DataFrame({"income": [10, 30, -9], "job": ["clerk", "nurse", "clerk"]})
+    assert model.predict_proba(rows)[:, 1] == pytest.approx(expit([0, 3, 0.5]))
 
 
 def test_a_classifier_of_a_newer_version_is_refused(first, tmp_path):

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import torch
 from matplotlib.figure import Figure
+from scipy import stats
 
 from lightning_ncf.api.advice import Advice
 from lightning_ncf.api.adviser import Adviser
@@ -53,10 +54,8 @@ def _increasing(name: str, flat: Advice, steered: Advice) -> list[Panel]:
 def _dependent(link: Dependence, flat: Advice, steered: Advice) -> list[Panel]:
     names = [link.cause, link.effect]
     changes = {"independent": _changes(flat, names), "dependent": _changes(steered, names)}
-    lines = {
-        title: {"correlation": np.corrcoef(change.T)[0, 1], "slope": np.polyfit(*change.T, 1)[0]}
-        for title, change in changes.items()
-    }
+    fits = {title: stats.linregress(*change.T) for title, change in changes.items()}
+    lines = {title: {"correlation": fit.rvalue, "slope": fit.slope} for title, fit in fits.items()}
     figure, (ax,) = panels(1, 6)
     draw_pairs(ax, names, changes)
     table = pd.DataFrame(lines).T.rename_axis("prior")

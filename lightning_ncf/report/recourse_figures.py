@@ -13,7 +13,7 @@ from lightning_ncf.recourse.features import Feature
 from lightning_ncf.report.figures import ANSWER, DATA, DIRECT, FACTUAL
 
 _COLOURS = (ANSWER, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a5c00")
-_RANK_BINS = 20
+_RANK_BINS, _MOST_POINTS = 20, 1500
 
 
 def panels(count: int, width: float = 3.6, height: float = 2.9) -> tuple[Figure, list[Axes]]:
@@ -115,8 +115,9 @@ def draw_changes(ax: Axes, name: str, changes: Mapping[str, np.ndarray]) -> None
 def draw_pairs(ax: Axes, names: Sequence[str], changes: Mapping[str, np.ndarray]) -> None:
     """Each array of `changes` is [draws, 2]."""
     for (label, change), colour in zip(changes.items(), (DATA, ANSWER), strict=True):
-        ax.scatter(*change[:: 1 + len(change) // 1500].T, 4, colour, linewidths=0, label=label)
-    _label(ax, *(f"change of {name}" for name in names))
+        xs, ys = change[:: 1 + len(change) // _MOST_POINTS].T
+        ax.scatter(xs, ys, 4, colour, linewidths=0, label=label)
+    _label(ax, f"change of {names[0]}", f"change of {names[1]}")
 
 
 def _name_levels(axis: Axis, feature: Feature) -> None:
@@ -129,6 +130,8 @@ def _label(ax: Axes, x: str, y: str, legend: bool = True) -> None:
     ax.set_xlabel(x, parse_math=False, fontsize=9)
     ax.set_ylabel(y, parse_math=False, fontsize=9)
     if legend and ax.get_legend_handles_labels()[0]:
-        place = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "columnspacing": 1}
-        for text in ax.legend(frameon=False, ncols=3, fontsize=8, **place).get_texts():
+        key = ax.legend(
+            frameon=False, ncols=3, fontsize=8, loc="lower center", bbox_to_anchor=(0.5, 1)
+        )
+        for text in key.get_texts():
             text.set_parse_math(False)
