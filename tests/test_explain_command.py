@@ -212,6 +212,12 @@ def test_an_unseen_category_or_gap_names_its_file_row_and_column(
     assert f"odd.csv: Row 2, column {fault}" in capsys.readouterr().err
 
 
+def test_a_file_with_no_rows_is_named(folder, tmp_path, capsys):
+    (folder / "empty.csv").write_text("income,cost,job,sex\n")
+    assert explain(folder, tmp_path, rows="empty.csv") == 1
+    assert "empty.csv has no rows" in capsys.readouterr().err
+
+
 def test_each_command_points_to_the_other(tmp_path, capsys):
     assert main(["explain", "toy1", "--out", str(tmp_path)]) == 1
     assert "ncf train" in capsys.readouterr().err

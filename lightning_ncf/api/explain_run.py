@@ -69,6 +69,8 @@ def explain_file(
     with rows_of(config.data.table):
         space = FeatureSpace.of(applicants.train, config.recourse(features=applicants.features))
     rows = applicants.test if rows_path is None else read_rows(rows_path, config, space.names)
+    if rows.empty:
+        raise InputError(f"{rows_path or config.data.test_table} has no rows under its header.")
     # Faults in the rows are found before anything is trained.
     with rows_of(rows_path or config.data.test_table or config.data.table, InputError):
         space.values(rows)
@@ -87,8 +89,8 @@ def explain_file(
         if rows_path is None:
             rows = adviser.rightly_rejected(rows)
         if rows.empty:
-            raise InputError(f"There is no row to explain in {rows_path or 'the test rows'}.")
-        log.info("Explaining %s rows.", f"{len(rows):,}")
+            raise InputError("No test row is rightly rejected. Give the rows to explain as --rows.")
+        log.info("Rows to explain: %s.", f"{len(rows):,}")
         advice = adviser.advise(rows, **extras)
 
         write_csv(options_table(advice), out / "options.csv")
