@@ -20,8 +20,9 @@ from lightning_ncf.recourse.posterior import (
 )
 from lightning_ncf.recourse.problem import Problem
 
-# Added to each Dirichlet concentration. Nearer to 0, the log of a share has no typical size.
-_LEAST_CONCENTRATION = 0.25
+# Added to each Dirichlet concentration. Nearer to 0, the log of a share has so long a tail that
+# chains do not mix.
+_LEAST_CONCENTRATION = 1.0
 
 
 class Parameters(NamedTuple):

@@ -18,7 +18,7 @@ from lightning_ncf.scm.randomness import RowRandom
 
 _MOST_GROUPS, _MOST_JUDGED_ROWS, _LEAST_GROUP_ROWS = 100, 50_000, 10
 # The levels are sharp and correlated, so they need longer paths than a row does.
-_STEPS, _LONGEST_PATH = 12, 4.0
+_STEPS, _LONGEST_PATH = 16, 4.0
 
 
 def fit_levels(
@@ -44,7 +44,7 @@ def fit_levels(
                 start.to(hierarchy.device),
                 torch.zeros(1, settings.chains, 0, dtype=torch.long, device=hierarchy.device),
                 random,
-                warmup=settings.warmup * 3 // 2,
+                warmup=2 * settings.warmup,
                 draws=settings.draws,
                 steps=_STEPS,
                 sweeps=0,
