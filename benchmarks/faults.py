@@ -24,6 +24,7 @@ import pytorch_lightning as pl
 
 from benchmarks.jobs import FORKS, start, wait, weights, write_tiny_config
 from lightning_ncf.errors import NOT_FINISHED
+from lightning_ncf.training import heartbeat
 from lightning_ncf.training.plan import Plan
 from lightning_ncf.training.run_folder import RunFolder
 from lightning_ncf.training.stages import STAGES
@@ -85,6 +86,12 @@ def _arm(kill: Kill, lengths: dict[str, int], ready: Any, place: Any) -> None:
         reach(plan.name, plan.global_step) or begin_step(plan, *rest)
     )
     pl.Trainer.test = lambda *given, **named: reach("evaluation", 0) or test(*given, **named)
+
+
+def get_stuck(is_stuck: Any) -> None:
+    """In each rank: never return from the first step, like one that waits for a dead GPU peer."""
+    heartbeat._GRACE_SECONDS = 0
+    Plan.on_train_batch_start = lambda *_: is_stuck.set() or time.sleep(3600)
 
 
 def strike(

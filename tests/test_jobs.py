@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -13,8 +14,8 @@ import torch
 from lightning_fabric.plugins.environments.lightning import find_free_network_port
 
 import lightning_ncf as ncf
-from benchmarks.faults import PHASES, Kill, draw_kills, finish, strike
-from benchmarks.jobs import start, wait, weights, write_tiny_config
+from benchmarks.faults import PHASES, Kill, draw_kills, finish, get_stuck, strike
+from benchmarks.jobs import FORKS, start, wait, weights, write_tiny_config
 from lightning_ncf.config.training import TrainerConfig
 from lightning_ncf.training.launching import check_launcher, environment
 from lightning_ncf.training.run_folder import RunFolder
@@ -76,6 +77,16 @@ def test_bad_input_on_two_ranks_is_said_once(config, whole, tmp_path):
     assert log.read_text().count("seed was 0") == 1 and "Traceback" not in log.read_text()
 
 
+def test_a_rank_that_is_stuck_ends_when_another_dies(config, tmp_path):
+    log, is_stuck = tmp_path / "log", FORKS.Event()
+    prepare = partial(get_stuck, is_stuck)
+    processes = start(["train", config, "--out", tmp_path / "run"], 2, log, prepare)
+    assert is_stuck.wait(300)
+    processes[1].kill()
+    assert wait(processes, 60) == [1, -signal.SIGKILL]
+    assert "Another process of this job failed or died" in log.read_text()
+
+
 def test_a_job_stopped_under_lightnings_launcher_goes_on_as_two_torchrun_nodes(
     config, whole, tmp_path
 ):
@@ -119,6 +130,7 @@ SRUN = {"SLURM_NTASKS": "4", "SLURM_TASK_PID": "1", "SLURM_STEP_ID": "0"}
         (SRUN | {"SLURM_NTASKS_PER_NODE": "2"}, {"devices": 4}, "devices=2 trainer.num_nodes=2"),
         (SRUN, {"devices": 4}, "--ntasks-per-node"),
         ({}, {"num_nodes": 2}, "srun or torchrun"),
+        ({}, {"devices": 100_000}, "CPU's limit"),
     ],
 )
 def test_a_config_that_does_not_fit_its_launcher_is_refused(

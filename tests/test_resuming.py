@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import lightning_ncf as ncf
-from benchmarks.jobs import start, wait, weights, write_tiny_config
+from benchmarks.jobs import start, wait, weights, write_bars, write_tiny_config
 from lightning_ncf.api import training
 from lightning_ncf.checkpoint import MODEL_FILE
 from lightning_ncf.cli import main
@@ -318,6 +318,21 @@ def test_a_half_finished_version_1_run_goes_on(run, caplog):
     ncf.train(HALF_FINISHED / "tiny.yaml", run, ["trainer.max_steps=14"])
     assert "Stage judge kept no optimiser state" in caplog.text
     assert "Resuming from step 12 of stage image." in caplog.text
+
+
+def test_the_demo_draws_its_digits_again_after_a_stop(run, monkeypatch):
+    from lightning_ncf.data_modules.morphomnist import generate
+
+    def draw_half(root):
+        write_bars(root, 30, 3)
+        next(root.glob("t10k*")).unlink()
+        signal.raise_signal(signal.SIGINT)
+
+    command = ["demo", "--out", str(run), "trainer.max_steps=1", "wandb.mode=disabled"]
+    monkeypatch.setattr(generate, "generate_demo", draw_half)
+    assert main(command) == 75
+    monkeypatch.setattr(generate, "generate_demo", lambda root: write_bars(root, 150, 13))
+    assert main(command) == 0 and (run / MODEL_FILE).is_file()
 
 
 def test_a_newer_or_damaged_record_is_refused(config, whole, run):

@@ -4,6 +4,7 @@ import os
 import threading
 from contextlib import suppress
 from datetime import timedelta
+from typing import Any
 
 import torch
 from torch import distributed
@@ -23,7 +24,7 @@ class Heartbeat(threading.Thread):
 
     def __init__(self) -> None:
         super().__init__(name="heartbeat", daemon=True)
-        self._group = distributed.new_group(backend="gloo", timeout=_SILENCE)
+        self._group: Any = distributed.new_group(backend="gloo", timeout=_SILENCE)
         self._leaving, self._has_failed = threading.Event(), False
         self.lost = threading.Event()
 

@@ -18,6 +18,8 @@ from lightning_ncf.config.training import TrainerConfig
 from lightning_ncf.errors import InputError
 from lightning_ncf.training.exits import PARENT, is_spawned
 
+_MOST_ON_FEW_CORES = 8
+
 
 def accelerator(config: TrainerConfig) -> str:
     """CUDA or the CPU; Apple's GPUs have no float64, which the attributes need."""
@@ -43,7 +45,9 @@ def environment(config: TrainerConfig) -> ClusterEnvironment:
 
 def check_launcher(config: TrainerConfig) -> None:
     """Refuse a config that does not fit the processes: they would wait for each other in vain."""
-    accelerator(config)
+    most = max(_MOST_ON_FEW_CORES, os.cpu_count() or 1)
+    if accelerator(config) == "cpu" and config.devices > most:
+        raise InputError(f"trainer.devices is {config.devices}, but {most} is this CPU's limit.")
     variables = os.environ
     if TorchElasticEnvironment.detect():
         launcher, ranks = "torchrun", int(variables["WORLD_SIZE"])

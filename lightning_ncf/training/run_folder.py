@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 # Each stage has a lock, and so has the model with its evaluation.
 _MODEL = "model"
+_PARTS = (*STAGES, _MODEL)
 
 
 class RunFolder:
@@ -88,16 +89,15 @@ class RunFolder:
         with self.locks.door():
             stored = self._check_job(job)
             outgrown = self._outgrown(stored.config, job.config) if stored else []
-            wanted = set(stages or (*STAGES, _MODEL))
+            wanted = set(stages or _PARTS)
             needed = wanted | {*outgrown, *([_MODEL] if outgrown else [])}
-            for name in (*STAGES, _MODEL):
-                if self.locks.take(name):
-                    self._tidy(name)
-                elif name in needed:
-                    raise InputError(
-                        f"Another job is writing to {self.path} ({name}). Wait for it to end, or "
-                        "choose another --out."
-                    )
+            busy = [name for name in _PARTS if not self.locks.take(name)]
+            if taken := needed.intersection(busy):
+                raise InputError(
+                    f"Another job is writing to {self.path} ({', '.join(sorted(taken))}). Wait for "
+                    "it to end, or choose another --out."
+                )
+            self._tidy(busy)
             self._check_order(stages, set(self.done()) - set(outgrown))
             if outgrown:
                 self._archive(outgrown)
@@ -123,9 +123,14 @@ class RunFolder:
                 return False
             return not self.is_finished(job) and self.locks.take(_MODEL)
 
-    def _tidy(self, name: str) -> None:
-        if name != _MODEL:
-            self.stage(name).tidy()
+    def _tidy(self, busy: list[str]) -> None:
+        """Clear up after killed jobs, in the parts that no other job is writing to."""
+        for name in STAGES:
+            if name not in busy:
+                self.stage(name).tidy()
+        for folder in () if busy else (self.path / "wandb", *self.path.glob("logs/**/")):
+            remove_leftovers(folder, "*")
+        if _MODEL in busy:
             return
         remove_leftovers(self.path, MODEL_FILE)
         remove_leftovers(self.evaluation, "*")

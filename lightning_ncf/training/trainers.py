@@ -16,6 +16,7 @@ from pytorch_lightning.plugins import MixedPrecision, Precision
 from lightning_ncf.config.training import TrainerConfig
 from lightning_ncf.data_modules.module import CausalDataModule
 from lightning_ncf.data_modules.rows import Rows
+from lightning_ncf.errors import InputError
 from lightning_ncf.scm.deep import derive_seed, seeded
 from lightning_ncf.training.averaging import MovingAverage
 from lightning_ncf.training.launching import accelerator, environment
@@ -109,7 +110,13 @@ def fit_plan(
             log_every_n_steps=LOG_EVERY,
         )
         newest = from_first_rank(lambda: files.points()[-1:] if files else [])
-        trainer.fit(plan.train(), datamodule=data, ckpt_path=next(iter(newest), None))
+        try:
+            trainer.fit(plan.train(), datamodule=data, ckpt_path=next(iter(newest), None))
+        except torch.OutOfMemoryError as error:
+            raise InputError(
+                f"Stage {plan.name} ran out of GPU memory. Free the GPU, or start a run with a "
+                f"lower stages.{plan.name}.batch_size and a higher trainer.accumulate_grad_batches."
+            ) from error
     # Lightning calls no hook if the checkpoint was already at the last step.
     for callback in () if average.has_started else callbacks:
         callback.on_train_end(trainer, plan)
