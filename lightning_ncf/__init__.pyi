@@ -1,5 +1,7 @@
 from .api.advice import Advice as Advice
 from .api.answer import Answer as Answer
+from .api.audit import Audit as Audit
+from .api.audit import audit as audit
 from .api.changes import scaled as scaled
 from .api.changes import shifted as shifted
 from .api.evaluation import evaluate as evaluate
@@ -12,3 +14,4 @@ from .api.training import train as train
 from .errors import InputError as InputError
 from .errors import Interrupted as Interrupted
 from .recourse.levels import Levels as Levels
+from .training.classifier import load_classifier as load_classifier

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from html import escape
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,8 +13,10 @@ import pandas as pd
 import torch
 
 from lightning_ncf.api.pictures import ImageQuery
+from lightning_ncf.api.verdict import verdict_table
 from lightning_ncf.config.queries import QuerySettings
 from lightning_ncf.errors import InputError
+from lightning_ncf.files import replacing
 from lightning_ncf.scm.deep import DeepSCM
 from lightning_ncf.scm.encoding import decode, decode_column, encode_column
 from lightning_ncf.scm.randomness import RowRandom
@@ -64,8 +68,43 @@ class Answer:
 
     @cached_property
     def images(self) -> np.ndarray | None:
-        """uint8 [rows, height, width, channels], black where a row is infeasible."""
+        """uint8 [rows, height, width, channels] at the input's size; black where infeasible."""
         return None if self.pictures is None else self.pictures.counterfactuals()
+
+    @cached_property
+    def differences(self) -> np.ndarray:
+        """int16, `images` minus the factual images; zero where a row is infeasible."""
+        pictures = self._pictures()
+        assert self.images is not None
+        return pictures.differences(self.images)
+
+    @cached_property
+    def verdict(self) -> pd.DataFrame:
+        """How far to trust each image.
+
+        natural: Whether the answer is natural at the query's ε.
+        took_change: yes, partly, no, or unclear if the judge's own error could hide the change.
+        also_moved: The parents that were to stay, but read differently.
+        disagreement: A pixel's mean spread over abductions, in grey levels.
+        read_<parent>: What the judge sees.
+        """
+        natural = self.status.isin(["direct", "backtracked"])
+        if self.settings.method == "backtracking":
+            natural &= self.naturalness >= self.settings.eps
+        return verdict_table(self._pictures(), self.model.judge_errors, natural)
+
+    def gallery(self, path: str | PathLike[str]) -> None:
+        """Write one HTML page of the first rows' images, differences and verdicts."""
+        from lightning_ncf.report.gallery import render_gallery
+
+        originals = self._pictures().originals
+        assert self.images is not None
+        values = (self.factual, self.values.rename(columns=str)[list(self.factual)])
+        page = render_gallery(
+            self.headline(), self.status, values, (originals, self.images), self.verdict
+        )
+        with replacing(Path(path)) as staged:
+            staged.write_text(page, encoding="utf-8")
 
     def image_uncertainty(self, samples: int = 8) -> np.ndarray:
         """Each pixel's standard deviation over several abductions."""
@@ -113,6 +152,10 @@ class Answer:
 
     def to_frame(self) -> pd.DataFrame:
         """The values, then the status and the diagnostics, as answers.csv has them."""
+        verdict = [] if self.pictures is None else [self.verdict[name] for name in self.verdict]
+        return self._frame(verdict)
+
+    def _frame(self, verdict: list[pd.Series]) -> pd.DataFrame:
         extras = [
             self.status,
             self.distance,
@@ -125,7 +168,7 @@ class Answer:
             ends = self.interval()
             extras += [self.feasible_share, *(ends[key].rename("_".join(key)) for key in ends)]
         frame = self.values.copy()
-        for column in extras:
+        for column in extras + verdict:
             name = str(column.name)
             while name in frame.columns:
                 name = f"ncf_{name}"
@@ -161,7 +204,7 @@ class Answer:
         return f"Answer to {asked}: {counts or 'no rows'}"
 
     def _shown(self) -> pd.DataFrame:
-        frame = self.to_frame()
+        frame = self._frame([])
         if self.pictures is not None:
             frame = frame.drop(columns=self.pictures.node.name)
         return frame.dropna(axis=1, how="all") if self.status.ne("infeasible").any() else frame

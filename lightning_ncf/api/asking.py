@@ -13,7 +13,7 @@ from torch import Tensor
 from lightning_ncf.api.answer import Answer
 from lightning_ncf.api.changes import target_values
 from lightning_ncf.api.pictures import ImageQuery
-from lightning_ncf.api.row_images import read_images
+from lightning_ncf.api.row_images import read_row_images
 from lightning_ncf.config.queries import QuerySettings
 from lightning_ncf.counterfactuals.distances import DISTANCES
 from lightning_ncf.counterfactuals.evidence import complete
@@ -54,7 +54,7 @@ def ask(
     change = {str(name): wanted for name, wanted in change.items()}
     _check_names(model, change, settings)
     seen = {name: column.to(model.device) for name, column in encode(scm.variables, rows).items()}
-    images = None if model.image is None else read_images(model.image, rows)
+    images = read_row_images(model, rows)
 
     origin, number = _draws(seen, settings.draws)
     random = row_random(rows.index, settings.seed)[origin].at(number)
@@ -110,7 +110,9 @@ def ask(
         draw_rows=origin,
         pictures=None
         if model.image is None or images is None
-        else ImageQuery(model.image, images.to(model.device), query, solution),
+        else ImageQuery(
+            model.image, images.pixels.to(model.device), images.originals, query, solution
+        ),
     )
 
 

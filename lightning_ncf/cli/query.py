@@ -1,5 +1,6 @@
 """`ncf query`."""
 
+import gc
 from argparse import Namespace
 from pathlib import Path
 
@@ -21,6 +22,13 @@ def register(commands: Commands) -> None:
 
 
 def _query(options: Namespace) -> None:
-    from lightning_ncf.api.query_files import answer_file
+    # Imports make many lasting objects. Searching them for garbage, now and again at exit,
+    # takes longer than most queries.
+    gc.disable()
+    try:
+        from lightning_ncf.api.query_files import answer_file
+    finally:
+        gc.freeze()
+        gc.enable()
 
     answer_file(options.model, options.rows, options.change, options.out, options.overrides)

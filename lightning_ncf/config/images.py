@@ -50,7 +50,18 @@ class ImageModelConfig(Section):
     activation: Literal["relu", "silu", "gelu"] = "silu"
     resampling: Literal["stride", "pool"] = "stride"
     conditioning: Literal["scale_shift", "concatenate"] = "scale_shift"
+    harmonics: int = Field(
+        default=0, ge=0, le=8, description="Sine waves of each parent, for sharp responses to it."
+    )
+    embedding: Width = 48
+    sprites: int = Field(
+        default=0, ge=0, le=8, description="Small pictures that the decoder can place freely."
+    )
 
+    likelihood: Literal["discretised", "density"] = Field(
+        default="discretised",
+        description="Of a pixel's Gaussian. The density is faster, but blind to clipping.",
+    )
     kl_weight: float = Field(default=2.0, gt=0, le=1e4)
     min_scale: float = Field(default=3.0, gt=0, le=255, description="Of a pixel, in grey levels.")
 
@@ -67,6 +78,9 @@ class ImageModelConfig(Section):
     )
     pixel_temperature: float = Field(
         default=1.0, ge=0, le=1, description="τ, the pixel noise kept."
+    )
+    pixel_noise: Literal["everywhere", "in_place"] = Field(
+        default="everywhere", description="in_place drops it where edges moved, as it would ghost."
     )
     correction_steps: int = Field(
         default=2, ge=0, le=20, description="Rounds of correction by a guide."
@@ -89,6 +103,8 @@ class PredictorConfig(Section):
     architecture: Literal["residual", "plain"] = "residual"
     width: Width = Field(default=24, description="Channels of the finest grid.")
     hidden: Width = 128
+    pooling: Literal["flatten", "attention"] = "flatten"
+    patch: int = Field(default=2, ge=1, le=16, description="The fewest pixels along a cell.")
     blur: float = Field(
         default=0.5, ge=0, le=1, description="The strongest blur of a training image."
     )

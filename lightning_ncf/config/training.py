@@ -10,6 +10,7 @@ from lightning_ncf.config.base import Section
 class StageConfig(Section):
     steps: int = Field(ge=0)
     batch_size: int = Field(default=64, ge=1)
+    optimiser: Literal["adamw", "muon"] = "adamw"
     learning_rate: float = Field(default=3e-3, gt=0, le=10)
     weight_decay: float = Field(default=0.01, ge=0, le=10)
     schedule: Literal["cosine", "constant"] = "cosine"

@@ -22,6 +22,7 @@ class Declaration(Section):
     lower: FiniteFloat | None = None
     upper: FiniteFloat | None = None
     levels: tuple[Level, ...] | None = Field(default=None, min_length=2, max_length=MAX_LEVELS)
+    periodic: bool = Field(default=False, description="An image looks the same at both bounds.")
 
     @model_validator(mode="before")
     @classmethod
@@ -39,6 +40,8 @@ class Declaration(Section):
             raise ValueError("`lower` must be below `upper`")
         if self.type == "whole" and any((bound or 0) % 1 for bound in (self.lower, self.upper)):
             raise ValueError("the bounds of a whole-number variable must be whole")
+        if self.periodic and (self.lower is None or self.upper is None):
+            raise ValueError("a periodic variable needs `lower` and `upper`, one turn apart")
         if self.levels is not None and self.type not in LEVELLED_TYPES:
             raise ValueError("only the types binary, ordinal and categorical take `levels`")
         return self

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from lightning_ncf.scm.attributes import AttributeSCM, take
 from lightning_ncf.scm.deep import ImageNode
+from lightning_ncf.scm.images.parents import gap
 from lightning_ncf.scm.randomness import RowRandom
 from lightning_ncf.scm.variables import Values
 
@@ -80,14 +81,18 @@ class ImageJudge(Judge):
 
 class PredictorError(ImageJudge):
     """Effectiveness: the gap between the intended parents and the judge's reading of the image.
-    For a class it is 1 if the reading is wrong."""
+    For a class it is 1 if the reading is wrong. An angle has a plain error and a wrapped one."""
 
     def __call__(self, outcome: Outcome) -> dict[str, Tensor]:
         assert outcome.images is not None
         readings, columns = self.node.read(outcome.images), {}
         for parent in self.node.parents:
-            gap = (readings[parent.name] - outcome.values[parent.name]).abs()
-            columns[f"error/predictor/{parent.name}"] = gap.sign() if parent.is_nominal else gap
+            read, meant = readings[parent.name], outcome.values[parent.name]
+            error = gap(parent, read, meant)
+            if parent.periodic:
+                columns[f"error/wrapped/{parent.name}"] = error
+                error = (read - meant).abs()
+            columns[f"error/predictor/{parent.name}"] = error
         return columns
 
 

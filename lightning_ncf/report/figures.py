@@ -1,6 +1,5 @@
 """Figures. They use matplotlib's objects, never its global state."""
 
-import base64
 import io
 from collections.abc import Sequence
 
@@ -10,9 +9,9 @@ from einops import rearrange
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from PIL import Image
 
 from lightning_ncf.graph import Graph
+from lightning_ncf.report.pictures import png, png_uri
 
 FACTUAL, DIRECT, ANSWER, DATA = "#222222", "#d55e00", "#0072b2", "#b9c0c8"
 _MOST_POINTS, _MOST_ARROWS = 3000, 30
@@ -97,16 +96,9 @@ def draw_errors(ax: Axes, target: pd.Series, errors: dict[str, pd.Series], outco
 def figure_uri(figure: Figure) -> str:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=130, metadata={"Software": None})
-    return _png_uri(buffer)
+    return png_uri(buffer.getvalue())
 
 
 def image_uri(image: np.ndarray) -> str:
     """Of uint8 [channels, height, width]."""
-    buffer = io.BytesIO()
-    pixels = image[0] if len(image) == 1 else rearrange(image, "c h w -> h w c")
-    Image.fromarray(pixels).save(buffer, format="png")
-    return _png_uri(buffer)
-
-
-def _png_uri(buffer: io.BytesIO) -> str:
-    return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    return png_uri(png(rearrange(image, "c h w -> h w c")))

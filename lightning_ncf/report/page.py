@@ -19,6 +19,7 @@ from lightning_ncf.report.text import METHOD_NAMES, findings, query_title
 
 JUDGE_TITLES = {
     "predictor": "Read by the judge",
+    "wrapped": "The same, the shorter way round",
     "measured": "Measured from the pixels",
     "truth": "Against the truth",
     "unchanged": "Factual image against the truth",

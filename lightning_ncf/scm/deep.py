@@ -14,6 +14,7 @@ from lightning_ncf.scm.attributes import AttributeSCM
 from lightning_ncf.scm.images.architecture import Shape
 from lightning_ncf.scm.images.mechanism import ImageMechanism
 from lightning_ncf.scm.images.noise import ImageNoise
+from lightning_ncf.scm.images.parents import from_context, layout_of, to_context, widths_of
 from lightning_ncf.scm.images.predictor import Predictor
 from lightning_ncf.scm.randomness import RowRandom
 from lightning_ncf.scm.variables import Values, Variable
@@ -42,9 +43,9 @@ class ImageNode(nn.Module):
         super().__init__()
         self.name = str(config.data.image_column)
         self.parents, self.shape = parents, shape
-        layout = tuple(parent.width if parent.is_nominal else 0 for parent in parents)
+        layout = layout_of(parents)
         with seeded(config.seed, "image"):
-            self.mechanism = ImageMechanism(config.image, shape, sum(p.width for p in parents))
+            self.mechanism = ImageMechanism(config.image, shape, sum(widths_of(layout)))
         with seeded(config.seed, "judge"):
             self.judge = Predictor(config.judge, shape, layout)
         with seeded(config.seed, "guide"):
@@ -52,7 +53,7 @@ class ImageNode(nn.Module):
             self.guide = Predictor(config.guide, shape, layout) if has_guide else None
 
     def context(self, values: Values) -> Tensor:
-        return torch.cat([p.standardised(values[p.name]) for p in self.parents], dim=-1).float()
+        return to_context(self.parents, values)
 
     def chunks(self, images: Tensor) -> list[slice]:
         pixels = _CPU_PIXELS if images.device.type == "cpu" else _GPU_PIXELS
@@ -65,13 +66,13 @@ class ImageNode(nn.Module):
     def generate(self, noise: ImageNoise, values: Values) -> Tensor:
         return self.mechanism.generate(noise, self.context(values), self.guide)
 
+    @torch.no_grad()
     def read(self, images: Tensor) -> Values:
         """What the judge sees in the images, in each parent's own units."""
-        outputs = self.judge(images).double().split([p.width for p in self.parents], dim=1)
-        return {
-            p.name: output.argmax(dim=1).double() if p.is_nominal else output[:, 0] * p.std + p.mean
-            for p, output in zip(self.parents, outputs, strict=True)
-        }
+        device = self.judge.error_record.device
+        readings = [self.judge(images[chunk].to(device)) for chunk in self.chunks(images)]
+        nothing = torch.empty(0, self.mechanism.context_size, device=device)
+        return from_context(self.parents, torch.cat([nothing, *readings]))
 
 
 class DeepSCM(nn.Module):
@@ -88,6 +89,8 @@ class DeepSCM(nn.Module):
         # The steps that each stage took, and the last figures of training and evaluation.
         self.steps: dict[str, int] = {}
         self.figures: dict[str, float] = {}
+        # On held-out real images; see `metrics.verdict.judge_errors`.
+        self.judge_errors: dict[str, list[float]] = {}
         image = config.data.image_column
         attributes = self.graph.without(image)
         with seeded(config.seed, "attributes"):

@@ -1,6 +1,7 @@
 """Between the user's columns and the model's tensors."""
 
 import math
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,11 +12,13 @@ from torch import Tensor
 
 from lightning_ncf.errors import InputError, listing
 from lightning_ncf.scm.variables import Values, Variable
+from lightning_ncf.tables import CellError
 
 
 def level_key(level: Any) -> float | str:
     """What levels are compared by, so that 1, 1.0, "1" and True are one level."""
-    text = str(level).strip()
+    # macOS stores an accent apart from its letter.
+    text = unicodedata.normalize("NFC", str(level).strip())
     if text.lower() in ("true", "false"):
         return float(text.lower() == "true")
     try:
@@ -30,7 +33,7 @@ def refuse_cells(column: pd.Series, bad: Any, problem: str) -> None:
     """Raise for the first cell that `bad` marks, naming its row and column."""
     if np.any(bad):
         first = column.iloc[[int(np.argmax(bad))]]
-        raise InputError(
+        raise CellError(
             f"Row {first.index.tolist()[0]!r}, column {column.name!r}: "
             f"{first.tolist()[0]!r} {problem}"
         )

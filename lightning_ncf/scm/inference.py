@@ -1,7 +1,9 @@
 """Infer each variable's type, range and scale from the training rows."""
 
+import logging
 import math
 import sys
+import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -15,7 +17,7 @@ from lightning_ncf.config.variables import (
     Level,
     VariableType,
 )
-from lightning_ncf.errors import InputError
+from lightning_ncf.errors import InputError, listing
 from lightning_ncf.scm.encoding import (
     as_numbers,
     encode_column,
@@ -24,6 +26,9 @@ from lightning_ncf.scm.encoding import (
     select_columns,
 )
 from lightning_ncf.scm.variables import UNBOUNDED, Range, Variable
+from lightning_ncf.tables import CellError
+
+log = logging.getLogger(__name__)
 
 _EDGE_ROWS = 150
 # A column with no more values than this is a scale of grades, or a set of codes.
@@ -43,7 +48,7 @@ def _infer(name: str, column: pd.Series, declared: Declaration | None) -> Variab
     column = column.dropna()
     if column.nunique() < 2:
         state = "empty" if column.empty else f"constant ({column.tolist()[0]!r})"
-        raise InputError(
+        raise CellError(
             f"Column {name!r} is {state} in the training rows, so nothing can be learned "
             "about it. Remove it from the graph."
         )
@@ -55,7 +60,7 @@ def _infer(name: str, column: pd.Series, declared: Declaration | None) -> Variab
 
 def _guess_type(column: pd.Series) -> VariableType:
     if column.dtype.kind in "mMc":
-        raise InputError(
+        raise CellError(
             f"Column {column.name!r} holds {column.dtype} values. Convert them to plain numbers."
         )
     if column.nunique() == 2:
@@ -81,7 +86,7 @@ def _levelled(
 ) -> Variable:
     levels = levels or _seen_levels(column, kind)
     if len(levels) > MAX_LEVELS:
-        raise InputError(
+        raise CellError(
             f"Column {name!r} has {len(levels)} categories; the limit is {MAX_LEVELS}. "
             "Merge the rare ones, or remove it from the graph if it is an id."
         )
@@ -100,8 +105,22 @@ def _seen_levels(column: pd.Series, kind: VariableType) -> tuple[Any, ...]:
     seen = {level_key(level): level for level in column.drop_duplicates().tolist()}
     if kind == "ordinal" and any(isinstance(key, str) for key in seen):
         raise InputError(f"Declare the `levels` of the ordinal {column.name!r}, lowest first.")
+    _report_lookalikes(column, [key for key in seen if isinstance(key, str)])
     in_order = [seen[key] for key in sorted(seen, key=lambda key: (isinstance(key, str), key))]
     return tuple(map(_plain, in_order))
+
+
+def _report_lookalikes(column: pd.Series, levels: list[str]) -> None:
+    """They stay apart, since aa, Aa and AA can be three genotypes."""
+    keys = pd.Index([unicodedata.normalize("NFKC", each).casefold().rstrip(".") for each in levels])
+    if keys.has_duplicates:
+        alike = listing(sorted(pd.Index(levels)[keys.duplicated(keep=False)]))
+        log.warning(
+            "Column %r has the categories %s, which differ only in case or form. "
+            "If they mean the same, spell them alike.",
+            column.name,
+            alike,
+        )
 
 
 def _plain(level: Any) -> Level:
@@ -146,6 +165,7 @@ def _numeric(
         support=(support[0], support[1]),
         censored=(heaped[0] and limits[0] == low) or (heaped[1] and limits[1] == high),
         log_unit=float(np.quantile(numbers[numbers > 0], 0.002)) if skewed else None,
+        periodic=declared is not None and declared.periodic,
         **_scale(numbers),
     )
 

@@ -43,6 +43,8 @@ class Variable(Section):
     censored: bool = False
     # For a skewed variable, networks also see asinh(value / log_unit).
     log_unit: float | None = None
+    # An image looks the same at both ends of the domain, as with an angle.
+    periodic: bool = False
 
     @cached_property
     def is_nominal(self) -> bool:

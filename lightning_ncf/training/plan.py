@@ -13,6 +13,7 @@ from lightning_ncf.data_modules.rows import Rows
 from lightning_ncf.errors import TrainingDivergedError
 from lightning_ncf.scm.deep import derive_seed
 from lightning_ncf.training.averaging import MovingAverage
+from lightning_ncf.training.muon import MuonAdamW
 from lightning_ncf.training.strategy import FlatDDP
 
 log = logging.getLogger(__name__)
@@ -23,7 +24,7 @@ _MOST_BAD_STEPS_IN_A_ROW = 20
 
 
 class Plan(pl.LightningModule):
-    """Trains one stage with AdamW. A step whose gradient is not finite, or is huge, is skipped."""
+    """Trains one stage. A step whose gradient is not finite, or is huge, is skipped."""
 
     def __init__(self, name: str, stage: StageConfig, seed: int) -> None:
         super().__init__()
@@ -48,7 +49,8 @@ class Plan(pl.LightningModule):
             {"params": [p for p in trained if p.dim() > 1], "weight_decay": stage.weight_decay},
             {"params": [p for p in trained if p.dim() <= 1], "weight_decay": 0.0},
         ]
-        optimiser = torch.optim.AdamW(groups, stage.learning_rate, betas=(0.9, 0.99), fused=True)
+        kind = MuonAdamW if stage.optimiser == "muon" else torch.optim.AdamW
+        optimiser = kind(groups, stage.learning_rate, betas=(0.9, 0.99), fused=True)
         schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: self._rate(step))
         return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 

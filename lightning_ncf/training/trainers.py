@@ -18,6 +18,7 @@ from lightning_ncf.data_modules.module import CausalDataModule
 from lightning_ncf.data_modules.rows import Rows
 from lightning_ncf.errors import InputError
 from lightning_ncf.scm.deep import derive_seed, seeded
+from lightning_ncf.training.allocator import keep_freed_memory
 from lightning_ncf.training.averaging import MovingAverage
 from lightning_ncf.training.launching import accelerator, environment
 from lightning_ncf.training.plan import LOG_EVERY, Plan
@@ -83,6 +84,7 @@ def fit_plan(
     if files is not None:
         callbacks.append(ResumePoints(files, config))
     if has_images:
+        keep_freed_memory()
         validation = validation[:_IMAGE_VALIDATION_ROWS]
     data = CausalDataModule(
         train,

@@ -19,6 +19,7 @@ from lightning_ncf.scm.images.layers import (
     convolution,
     initialised,
 )
+from lightning_ncf.scm.images.sprites import Sprites
 
 
 class Site(NamedTuple):
@@ -91,6 +92,8 @@ class PixelHead(nn.Module):
         config, width, patch = architecture.config, architecture.levels[0].width, architecture.patch
         self.activation = ACTIVATIONS[config.activation]()
         self.modulation = Modulation(config, condition_size, width)
+        # Over a black start, sprites would learn to paint the ground.
+        self.offset = 96 if config.sprites else 0
         outputs = 2 * architecture.shape[0] * patch**2
         self.output = initialised(convolution(width, outputs, 3 if patch > 1 else 1), 0.1)
 
@@ -101,7 +104,9 @@ class PixelHead(nn.Module):
         pixels = rearrange(cells, "b (c p q) h w -> b c (h p) (w q)", p=patch, q=patch)
         mean, scale = pixels[:, :, :height, :width].chunk(2, dim=1)
         softplus = -F.logsigmoid(-2 * scale)  # F.softplus is slower on a CPU.
-        return Gaussian(128 * mean, self.architecture.config.min_scale + 32 * softplus)
+        return Gaussian(
+            128 * mean + self.offset, self.architecture.config.min_scale + 32 * softplus
+        )
 
 
 class Decoder(nn.Module):
@@ -119,6 +124,9 @@ class Decoder(nn.Module):
             for depth in range(len(architecture.levels))
         )
         self.head = PixelHead(architecture, condition_size)
+        self.sprites = (
+            Sprites(architecture, condition_size) if architecture.config.sprites else None
+        )
 
     def forward(
         self,
@@ -134,6 +142,8 @@ class Decoder(nn.Module):
         number = 0
         for depth in reversed(range(len(self.levels))):
             level = cast(DecoderLevel, self.levels[depth])
+            if depth == len(self.levels) - 2:
+                top = state
             if level.upsample is not None:
                 state = level.upsample(state)
             if level.upsample_prior is not None:
@@ -153,4 +163,7 @@ class Decoder(nn.Module):
                 state = state + block.refine(state, condition)
             for plain in level.blocks:
                 state = state + plain(state, condition)
-        return self.head(state, condition)
+        pixels = self.head(state, condition)
+        if self.sprites is None:
+            return pixels
+        return Gaussian(self.sprites(pixels.mean, top, condition), pixels.scale)

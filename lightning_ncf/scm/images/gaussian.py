@@ -1,5 +1,6 @@
 """The diagonal Gaussian of latents and of pixels."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -27,6 +28,9 @@ class Gaussian(NamedTuple):
     def score(self, value: Tensor) -> Tensor:
         """(value − μ)/σ, the inverse of `at`."""
         return (value - self.mean) / self.scale
+
+    def log_density(self, value: Tensor) -> Tensor:
+        return -(self.score(value).square() + math.log(math.tau)) / 2 - self.scale.log()
 
     def kl(self, other: "Gaussian") -> Tensor:
         """KL(self ‖ other) of each element."""

@@ -53,6 +53,30 @@ def initialised(layer: Layer, gain: float = 1.0) -> Layer:
     return layer
 
 
+class Harmonics(nn.Module):
+    """Adds sines and cosines of each column, at frequencies 1, 2, 4, …, each fainter."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.count = count
+
+    def forward(self, context: Tensor) -> Tensor:
+        frequencies = 2 ** torch.arange(self.count, device=context.device)
+        phases = context[:, :, None] * frequencies
+        waves = torch.cat([phases.sin() / frequencies.sqrt(), phases.cos() / frequencies.sqrt()], 1)
+        return torch.cat([context, waves.flatten(1)], dim=1)
+
+
+def embedding(config: ImageModelConfig, context_size: int) -> nn.Sequential:
+    """Features of the parents, which every block's modulation shares."""
+    width = config.embedding
+    if not config.harmonics:
+        return initialised(nn.Sequential(nn.Linear(context_size, width), nn.SiLU()))
+    first = nn.Linear(context_size * (1 + 2 * config.harmonics), width)
+    layers = (Harmonics(config.harmonics), first, nn.SiLU(), nn.Linear(width, width), nn.SiLU())
+    return initialised(nn.Sequential(*layers), 1.4)
+
+
 class Modulation(nn.Module):
     """Conditions each channel on the parents: h·(1 + a(c)) + b(c) (Perez et al. 2018).
 

@@ -10,12 +10,11 @@ from lightning_ncf.config.images import ImageModelConfig
 from lightning_ncf.scm.images.architecture import Architecture, Shape
 from lightning_ncf.scm.images.correction import Reader, corrected
 from lightning_ncf.scm.images.decoder import Decoder, Site
+from lightning_ncf.scm.images.detail import still_in_place
 from lightning_ncf.scm.images.encoder import Encoder
-from lightning_ncf.scm.images.layers import initialised
+from lightning_ncf.scm.images.layers import embedding
 from lightning_ncf.scm.images.noise import ImageNoise
 from lightning_ncf.scm.randomness import RowRandom
-
-_EMBEDDING_SIZE = 48
 
 
 class ImageLoss(NamedTuple):
@@ -60,10 +59,8 @@ class ImageMechanism(nn.Module):
         self.embedding = None
         condition_size = context_size
         if config.conditioning == "scale_shift":
-            self.embedding = initialised(
-                nn.Sequential(nn.Linear(context_size, _EMBEDDING_SIZE), nn.SiLU())
-            )
-            condition_size += _EMBEDDING_SIZE
+            self.embedding = embedding(config, context_size)
+            condition_size += config.embedding
         self.encoder = Encoder(self.architecture, condition_size)
         self.decoder = Decoder(self.architecture, condition_size)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -78,7 +75,9 @@ class ImageMechanism(nn.Module):
 
         levels, condition = images.float(), self._condition(context)
         pixels = self.decoder(condition, sample, self.encoder(levels, condition))
-        reconstruction = -pixels.grey_log_probability(levels).mean()
+        is_exact = self.config.likelihood == "discretised"
+        fit = pixels.grey_log_probability if is_exact else pixels.log_density
+        reconstruction = -fit(levels).mean()
         kl = torch.stack(divergences).sum() / images.numel()
         return ImageLoss(reconstruction + self.config.kl_weight * kl, reconstruction, kl)
 
@@ -145,7 +144,10 @@ class ImageMechanism(nn.Module):
         if pixel_temperature is None:
             pixel_temperature = self.config.pixel_temperature
         pixels = self.decoder(self._condition(context), choose)
-        return pixels.at(pixel_temperature * noise.pixels).clamp(0, 255)
+        kept = pixel_temperature * noise.pixels
+        if self.config.pixel_noise == "in_place" and pixel_temperature:
+            kept = kept * still_in_place(noise.means, pixels.mean.clamp(0, 255))
+        return pixels.at(kept).clamp(0, 255)
 
     def latents_under(self, noise: ImageNoise, context: Tensor) -> tuple[Tensor, ...]:
         """z*, the latents that the noise gives under other parents."""
@@ -182,7 +184,8 @@ class ImageMechanism(nn.Module):
         levels, condition = images.float(), self._condition(context)
         pixels = self.decoder(condition, infer, self.encoder(levels, condition))
         residuals = pixels.grey_score(levels)
-        return ImageNoise(tuple(posteriors), tuple(draws), tuple(scores), residuals, context)
+        means = pixels.mean.clamp(0, 255)
+        return ImageNoise(tuple(posteriors), tuple(draws), tuple(scores), residuals, means, context)
 
     def _condition(self, context: Tensor) -> Tensor:
         if self.embedding is None:

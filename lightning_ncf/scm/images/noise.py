@@ -17,6 +17,7 @@ class ImageNoise:
         draws: u of each block, so that z = μq + σq·u.
         scores: (z − μp)/σp of each block, under the factual prior.
         pixels: e = (x − μ)/σ, or 0 where clipping explains the pixel, [B, C, H, W].
+        means: μ, [B, C, H, W].
         context: the factual parents, [B, F].
     """
 
@@ -24,6 +25,7 @@ class ImageNoise:
     draws: tuple[Tensor, ...]
     scores: tuple[Tensor, ...]
     pixels: Tensor
+    means: Tensor
     context: Tensor
 
     @property
@@ -39,5 +41,6 @@ class ImageNoise:
             tuple(draw[rows] for draw in self.draws),
             tuple(score[rows] for score in self.scores),
             self.pixels[rows],
+            self.means[rows],
             self.context[rows],
         )

@@ -1,7 +1,6 @@
 """A network that reads an image's parents from the image alone."""
 
 import math
-from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -9,44 +8,19 @@ from torch.nn import functional as F
 
 from lightning_ncf.config.images import PredictorConfig
 from lightning_ncf.scm.images.architecture import Shape, patch_for, pyramid, shrink
-from lightning_ncf.scm.images.layers import convolution, initialised, to_patches
-from lightning_ncf.scm.images.tone import TONE_FEATURES, tone
+from lightning_ncf.scm.images.layers import initialised, to_patches
+from lightning_ncf.scm.images.parents import ANGLE, RADIUS, Layout, widths_of
+from lightning_ncf.scm.images.tone import tone, tone_size
+from lightning_ncf.scm.images.trunks import AttentionPooling, trunk
 
 _CLASS_WEIGHT = 0.5
 _LABEL_SMOOTHING = 0.02
 _CONFIDENT = 0.9
+_ATTENDED_SIDE = 8
 # The joint reading is used only where its error is under 1/1.5 of both others'.
 _HANDICAPS = (0.0, 0.0, math.log(1.5))
 # Lets the record of errors keep up with them at an ordinary learning rate.
 _RECORD_SPEED = 10.0
-
-
-class Residual(nn.Module):
-    """h + conv(act(conv(act(h))))."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.branch = nn.Sequential(
-            nn.SiLU(),
-            initialised(convolution(width, width, 3), 1.4),
-            nn.SiLU(),
-            initialised(convolution(width, width, 1), 0.5),
-        )
-
-    def forward(self, features: Tensor) -> Tensor:
-        return features + self.branch(features)
-
-
-def _trunk(architecture: str, channels: int, widths: list[int]) -> nn.Sequential:
-    residual = architecture == "residual"
-    activation = nn.SiLU if residual else nn.ReLU
-    layers: list[nn.Module] = [initialised(convolution(channels, widths[0], 3), 2.0)]
-    for inputs, outputs in pairwise(widths):
-        if residual:
-            layers.append(Residual(inputs))
-        halve = nn.Conv2d(inputs, outputs, 3, stride=2, padding=1)
-        layers += [activation(), initialised(halve, 1.4)]
-    return nn.Sequential(*layers, activation())
 
 
 def _head(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
@@ -76,28 +50,31 @@ class Predictor(nn.Module):
     view. A head with both leans on correlations between parents, such as "bright strokes are
     thick", which are just what a counterfactual breaks.
 
-    `layout` has one number per parent: 0 if it is continuous, K if it has K classes. Images are
-    grey levels [B, C, H, W], uint8 or float. The result is [B, F] in the context's layout:
-    standardised values and logits.
+    Images are grey levels [B, C, H, W], uint8 or float. The result is [B, F] in the context's
+    layout: standard scores, logits, and for an angle a point near its circle.
     """
 
     owners: Tensor
 
-    def __init__(self, config: PredictorConfig, shape: Shape, layout: tuple[int, ...]) -> None:
+    def __init__(self, config: PredictorConfig, shape: Shape, layout: Layout) -> None:
         super().__init__()
         self.config = config
         self.layout = layout
-        self.sizes = [max(classes, 1) for classes in layout]
+        self.sizes = widths_of(layout)
         owners = torch.repeat_interleave(torch.tensor(self.sizes))
         self.register_buffer("owners", owners, persistent=False)
 
-        self.patch = patch_for(shape[1:], 2)
+        self.patch = patch_for(shape[1:], config.patch)
         grids = pyramid(shrink(shape[1:], self.patch))
+        attends = config.pooling == "attention"
+        if attends:
+            grids = grids[:1] + [grid for grid in grids[1:] if max(grid) >= _ATTENDED_SIDE]
         self.padded_size = (grids[0][0] * self.patch, grids[0][1] * self.patch)
         widths = [config.width * (depth + 1) for depth in range(len(grids))]
-        self.trunk = _trunk(config.architecture, shape[0] * self.patch**2, widths)
-        flattened = widths[-1] * grids[-1][0] * grids[-1][1]
-        tones = shape[0] * TONE_FEATURES
+        self.trunk = trunk(config.architecture, shape[0] * self.patch**2, widths)
+        self.pooling = AttentionPooling(widths[-1], grids[-1]) if attends else None
+        flattened = self.pooling.size if self.pooling else widths[-1] * math.prod(grids[-1])
+        tones = tone_size(shape[0])
         self.from_shape = initialised(nn.Linear(flattened, config.hidden))
         columns = sum(self.sizes)
         self.shape_head = _head(config.hidden, config.hidden, columns)
@@ -118,7 +95,8 @@ class Predictor(nn.Module):
         levels = images.float()
         relative = levels / levels.amax(dim=(1, 2, 3), keepdim=True).clamp(min=1)
         maps = self.trunk(to_patches(relative, self.patch, self.padded_size))
-        return F.silu(self.from_shape(maps.permute(0, 2, 3, 1).flatten(1))).float()
+        pooled = self.pooling(maps) if self.pooling else maps.permute(0, 2, 3, 1).flatten(1)
+        return F.silu(self.from_shape(pooled)).float()
 
     def loss(self, images: Tensor, context: Tensor) -> Tensor:
         """The training loss of all three heads.
@@ -144,7 +122,9 @@ class Predictor(nn.Module):
         parts = []
         columns = (tensor.split(self.sizes, dim=1) for tensor in (self(images), factual, target))
         for classes, reading, before, after in zip(self.layout, *columns, strict=True):
-            if classes:
+            if classes == ANGLE:
+                parts.append(after - RADIUS * F.normalize(reading, dim=1))
+            elif classes:
                 probability = (reading.softmax(dim=1) * after).sum(dim=1, keepdim=True)
                 parts.append((after - before) * (_CONFIDENT - probability).relu() / 2)
             else:
@@ -170,7 +150,9 @@ class Predictor(nn.Module):
         errors = []
         parents = zip(readings.split(self.sizes, 2), context.split(self.sizes, 1), strict=True)
         for classes, (reading, truth) in zip(self.layout, parents, strict=True):
-            if classes:
+            if classes == ANGLE:
+                error = (reading - truth).norm(dim=2, keepdim=True)
+            elif classes:
                 smoothed = (1 - _LABEL_SMOOTHING) * truth + _LABEL_SMOOTHING / classes
                 error = -_CLASS_WEIGHT * smoothed * reading.log_softmax(dim=2)
             else:

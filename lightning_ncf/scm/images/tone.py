@@ -10,7 +10,9 @@ from torch import Tensor
 _QUANTILES = (0.5, 0.1, 0.25, 0.75, 0.9, 1.0)
 _MAX_SIDE = 64
 
-TONE_FEATURES = len(_QUANTILES) + 1
+
+def tone_size(channels: int) -> int:
+    return channels * (len(_QUANTILES) + 1 + 3 * (channels > 1))
 
 
 def _sorted(pixels: Tensor) -> Tensor:
@@ -22,9 +24,10 @@ def _sorted(pixels: Tensor) -> Tensor:
 
 def tone(images: Tensor) -> Tensor:
     """Per channel, the median of the pixels in the upper half of its range, then the offsets from
-    it of five other quantiles of those pixels, and the darkest level.
+    it of five other quantiles of those pixels, and the darkest level. For colour images, also the
+    prevailing hue: each channel's three middle fifths, relative to the other channels'.
 
-    Maps grey levels [B, C, H, W] to [B, C · TONE_FEATURES], of order one.
+    Maps grey levels [B, C, H, W] to [B, tone_size(C)], of order one.
     """
     stride = math.ceil(max(images.shape[2:]) / _MAX_SIDE)
     pixels = rearrange(images[:, :, ::stride, ::stride], "b c h w -> b c (h w)")
@@ -35,4 +38,10 @@ def tone(images: Tensor) -> Tensor:
     below, above = ordered.gather(2, ranks.floor().long()), ordered.gather(2, ranks.ceil().long())
     quantiles = torch.lerp(below, above, ranks.frac())
     median = quantiles[..., :1]
-    return torch.cat([median - 128, quantiles[..., 1:] - median, darkest], dim=2).flatten(1) / 64
+    features = [median - 128, quantiles[..., 1:] - median, darkest]
+    if images.shape[1] > 1:
+        fifths = [part.mean(dim=2, keepdim=True) for part in ordered.tensor_split(5, dim=2)[1:4]]
+        features += [
+            255 * ((part + 1) / (part + 1).mean(dim=1, keepdim=True) - 1) for part in fifths
+        ]
+    return torch.cat(features, dim=2).flatten(1) / 64
