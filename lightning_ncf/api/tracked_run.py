@@ -10,6 +10,7 @@ from pytorch_lightning.utilities import rank_zero_only
 
 from lightning_ncf.api.model import Model
 from lightning_ncf.api.scoring import announce, run_callback, score, write_results
+from lightning_ncf.api.verdict import held_out_errors
 from lightning_ncf.callbacks import Effectiveness
 from lightning_ncf.callbacks.evaluation import WATCHED_ROWS
 from lightning_ncf.callbacks.logs import log_results, named_figures
@@ -22,6 +23,7 @@ from lightning_ncf.training.history import History, latest_scalars
 from lightning_ncf.training.tracker import Tracker, open_tracker
 
 _IMAGE_STAGES = ("image", "fine_tuning")
+_JUDGED_ROWS = 2048
 
 
 def track_run(model: Model, folder: Path, job: str = "train") -> AbstractContextManager[Tracker]:
@@ -70,6 +72,9 @@ def finish_run(
     save = rank_zero_only(save_model)
     logged = latest_scalars(History(folder).read())
     model.figures = {n: v for n, v in logged.items() if n.partition("/")[0] in stage_names(model)}
+    if model.image is not None:
+        held_out = validation.complete()[:_JUDGED_ROWS]
+        model.judge_errors = held_out_errors(model.image, held_out)
     # Saved now too, so that a fault in the evaluation still leaves a model.
     save(model.cpu().eval(), folder / MODEL_FILE)
     model.figures |= _validate(model, validation.complete(), logger)

@@ -40,11 +40,13 @@ class ModelFile(Section):
     fitted_on: str
     steps: dict[str, int]
     figures: dict[str, float]
+    judge_errors: dict[str, Annotated[list[float], Field(min_length=2, max_length=2)]]
     state: dict[str, Any]
 
 
 def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
-    return content | {"written_by": {}, "white_level": 65535, "steps": {}, "figures": {}}
+    unknown: dict[str, Any] = {"written_by": {}, "steps": {}, "figures": {}, "judge_errors": {}}
+    return content | unknown | {"white_level": 65535}
 
 
 # Each takes the content of its version to that of the next.
@@ -77,6 +79,7 @@ def save_model(model: DeepSCM, path: Path, with_paths: bool = True) -> None:
         "fitted_on": model.fitted_on,
         "steps": {stage: int(steps) for stage, steps in model.steps.items()},
         "figures": {name: float(figure) for name, figure in model.figures.items()},
+        "judge_errors": model.judge_errors,
         "state": model.state_dict(),
     }
     write_tensors(content, path)
@@ -125,7 +128,7 @@ def load_model(kind: type[Model], path: Path, overrides: dict[str, Any]) -> Mode
     except (KeyError, TypeError, RuntimeError, MemoryError, ValidationError) as error:
         raise InputError(f"{path} is damaged: its weights do not fit its own config.") from error
     model.fitted_on, model.white_level = file.fitted_on, file.white_level
-    model.steps, model.figures = file.steps, file.figures
+    model.steps, model.figures, model.judge_errors = file.steps, file.figures, file.judge_errors
     return model.eval()
 
 
