@@ -3,9 +3,9 @@
     pip install dice-ml
     python -m benchmarks.dice_comparison DATA [--people 1000] [--preset adult]
 
-DATA holds `tabular/`. Both libraries get their default settings and are asked for four options, with
-every feature free. Times include each library's set-up, but not the classifier's training. Every
-option is judged again by the classifier. Cost and diversity are over the people whom both cover.
+DATA holds `tabular/`. Both libraries get their default settings and are asked for four options,
+with every feature free. Times include each library's set-up, but not the classifier's training.
+Every option is judged again by the classifier. Cost and diversity are over people whom both cover.
 """
 
 import argparse

@@ -5,8 +5,8 @@
 
 DATA holds `tabular/`. All three sample the flat posterior of the same rejected HELOC rows under the
 paper's MLP, in float32, with the same chains, warm-up and draws. A row counts the bulk effective
-sample size of its worst feature. Warm-up is timed; NumPyro's compilation is not. Times are processor
-seconds, with the process held to one core.
+sample size of its worst feature. Warm-up is timed; NumPyro's compilation is not. Times are
+processor seconds, with the process held to one core.
 """
 
 import argparse
@@ -43,7 +43,7 @@ def own_sampler(problem: Problem) -> Run:
 
 
 def numpyro_sampler(problem: Problem, lender: Lender) -> Run:
-    """The posterior again in JAX, checked against the package's, and compiled before it is timed."""
+    """The posterior again in JAX, checked against the package's, and compiled beforehand."""
     import jax
     import jax.numpy as jnp
     from numpyro.infer.hmc import hmc
@@ -134,7 +134,8 @@ def main() -> None:
     own = results["Batched HMC"][0]
     # Root mean square, in posterior standard deviations: Monte Carlo error if the posteriors agree.
     table["gap in means"] = [
-        np.sqrt(np.nanmean(np.square(_gap(own[: len(draws)], draws)))) for draws, _ in results.values()
+        np.sqrt(np.nanmean(np.square(_gap(own[: len(draws)], draws))))
+        for draws, _ in results.values()
     ]
     print(table.round(3).to_string())
 

@@ -1,6 +1,6 @@
 """Time `read_table` beside `pandas.read_csv`, on the same files.
 
-    python benchmarks/tables.py --rows 500000
+python benchmarks/tables.py --rows 500000
 """
 
 import argparse

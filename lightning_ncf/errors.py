@@ -1,6 +1,9 @@
 """The errors that the package raises."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+Part = TypeVar("Part")
 
 
 class InputError(ValueError):
@@ -11,6 +14,25 @@ def listing(items: Iterable[object], most: int = 20) -> str:
     """Items for a message, cut short when there are many."""
     shown = [repr(item) for item in items]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
+
+
+def named(parts: Mapping[str, Part], name: str, role: str) -> Part:
+    """The registered part that a setting names."""
+    if name not in parts:
+        raise InputError(f"{role} is {name!r:.80}. Choose from {listing(parts)}.")
+    return parts[name]
+
+
+def readable_version(source: object, version: object, newest: int) -> int:
+    """The format version of a stored file, if this release can read it."""
+    if not isinstance(version, int) or version < 1:
+        raise InputError(f"{source} is damaged: it has no format version.")
+    if version > newest:
+        raise InputError(
+            f"{source} has format version {version}, and this release reads versions up to "
+            f"{newest}. Upgrade lightning-ncf."
+        )
+    return version
 
 
 class TrainingDivergedError(RuntimeError):

@@ -12,7 +12,7 @@ from PIL import Image
 
 from lightning_ncf.cli import main
 from lightning_ncf.config.data import DataConfig
-from lightning_ncf.data_modules.ident import IdentSource
+from lightning_ncf.data_modules.ident import ident_splits
 from lightning_ncf.errors import InputError
 
 LEVEL = "positions_rotations_hues_causal"
@@ -38,7 +38,7 @@ def splits(root, image_size=8, **keys):
     data = DataConfig(
         source="3dident", root=str(root), image_column="image", image_size=image_size, **keys
     )
-    return IdentSource(data, progress=False, workers=1).splits
+    return ident_splits(data, progress=False, workers=1)
 
 
 def check(found, subset=None):

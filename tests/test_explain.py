@@ -70,7 +70,9 @@ def advice():
 
 def test_options_are_accepted_ranked_and_distinct(advice):
     options, scores = advice.options, advice.scores
-    assert advice.status.tolist() == np.where(lender(ROWS) < 0.5, "found", "already_accepted").tolist()
+    assert (
+        advice.status.tolist() == np.where(lender(ROWS) < 0.5, "found", "already_accepted").tolist()
+    )
     assert options.dtypes.equals(DATA.dtypes)
     assert (lender(options) >= 0.5).all()
     assert scores["probability"].tolist() == pytest.approx(lender(options).tolist())
@@ -129,7 +131,9 @@ def test_advice_can_be_followed(model):
 
 def test_a_disliked_level_is_drawn_and_advised_less(advice):
     averse = explain(lender, ROWS, DATA, disliked={"job": {"sales": 0.001}})
-    assert (averse.draws()["job"] == "sales").mean() < 0.05 < (advice.draws()["job"] == "sales").mean()
+    assert (
+        (averse.draws()["job"] == "sales").mean() < 0.05 < (advice.draws()["job"] == "sales").mean()
+    )
     moves = [(each.options["job"] == "sales") & each.actions["job"] for each in (averse, advice)]
     assert moves[0].sum() < moves[1].sum() / 3
 
@@ -218,7 +222,9 @@ def test_codes_and_empty_cells_stay_and_are_never_advised():
 def test_levels_match_whatever_their_type():
     data = pd.DataFrame({"flag": [0, 1] * 10, "x": range(20)})
     options = [
-        explain(lambda t: t["flag"] * t["x"] > 9, pd.DataFrame({"flag": [one], "x": 2}), data).options
+        explain(
+            lambda t: t["flag"] * t["x"] > 9, pd.DataFrame({"flag": [one], "x": 2}), data
+        ).options
         for one in (1, "1", True)
     ]
     assert all(each.to_numpy().tolist() == [[1, 10]] for each in options)
@@ -262,9 +268,13 @@ def test_a_module_gets_the_users_units_and_is_left_as_it_was():
 def test_advice_does_not_depend_on_batch_or_order(model):
     whole = explain(model, ROWS, DATA, module_input="scaled")
     other = explain(model, ROWS[::-1].iloc[2:], DATA, module_input="scaled", batch_size=7)
-    pd.testing.assert_frame_equal(whole.options.loc[other.options.index], other.options, check_exact=True)
+    pd.testing.assert_frame_equal(
+        whole.options.loc[other.options.index], other.options, check_exact=True
+    )
     assert whole.draws().loc[other.draws().index].equals(other.draws())
-    assert not whole.draws().equals(explain(model, ROWS, DATA, module_input="scaled", seed=1).draws())
+    assert not whole.draws().equals(
+        explain(model, ROWS, DATA, module_input="scaled", seed=1).draws()
+    )
 
 
 def test_a_new_process_gives_the_same_advice_and_needs_no_lightning():
@@ -306,7 +316,10 @@ def test_intervals_summarise_the_draws(advice):
         ({"ranges": {"age": (30.2, 30.8)}}, "range .* of 'age' holds none"),
         ({"forbidden": {"job": ["clerk", "sales", "smith"]}}, "Every level that 'job'"),
         ({"forbidden": {"job": "chef"}}, "'chef' in `forbidden` is not a level of 'job'"),
-        ({"rules": ["debt < limit", "age > 1", "limit <= debt"]}, "'debt < limit', 'limit <= debt'"),
+        (
+            {"rules": ["debt < limit", "age > 1", "limit <= debt"]},
+            "'debt < limit', 'limit <= debt'",
+        ),
         ({"rules": "age < old(age)", "increasing": "age"}, "No option can obey 'age < old"),
         ({"rules": "age > 60", "ranges": {"age": (None, 50)}}, "No option can obey"),
         ({"increasing": "job"}, "'job' in `increasing` has no order"),

@@ -26,7 +26,9 @@ def teams():
 
 def explain(teams, rows=None, **settings):
     rows = pd.DataFrame({"x": 30.0, "job": "a", "team": [*"pqr"]}) if rows is None else rows
-    return ncf.explain(lender, rows, teams, features=["x", "job"], prior_scale=0.05, **SHORT | settings)
+    return ncf.explain(
+        lender, rows, teams, features=["x", "job"], prior_scale=0.05, **SHORT | settings
+    )
 
 
 @pytest.fixture(scope="module")

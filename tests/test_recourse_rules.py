@@ -45,8 +45,11 @@ def holds(text):
         ("-1 < a <= b", (NEW.a > -1) & (NEW.a <= NEW.b)),
         ("`größe in-cm` < old(`größe in-cm`)", NEW["größe in-cm"] < OLD["größe in-cm"]),
         ("job == 'y z' or not (a > 0 and b > 0)", (NEW.job == "y z") | (NEW.a <= 0) | (NEW.b <= 0)),
-        ("job != \"or\" and flag == true", (NEW.job != "or") & NEW.flag),
-        ("if grade > old(grade) then a >= old(a) + 2", (NEW.grade <= OLD.grade) | (NEW.a >= OLD.a + 2)),
+        ('job != "or" and flag == true', (NEW.job != "or") & NEW.flag),
+        (
+            "if grade > old(grade) then a >= old(a) + 2",
+            (NEW.grade <= OLD.grade) | (NEW.a >= OLD.a + 2),
+        ),
         ("'mid' <= grade", NEW.grade >= "mid"),
         ("0.1 * a + 0.2 * a == 0.3 * a + 0 * b", NEW.a == NEW.a),
     ],

@@ -78,7 +78,7 @@ def test_splits_that_cannot_hold_are_refused(tmp_path):
         (TABLE.replace({"p1": None}), by_patient, "Row 6, column 'patient'"),
         (TABLE.assign(patient="one"), by_patient, "too few groups"),
         (TABLE, {"group_column": "ward"}, "no column 'ward'"),
-        (TABLE, by_patient | {"source": "toy1"}, "group_column is for the source table"),
+        (TABLE, by_patient | {"source": "toy1"}, "toy1 has no use for data.group_column"),
     ]
     for table, data, message in cases:
         with pytest.raises(InputError, match=message):

@@ -220,6 +220,6 @@ def test_failed_write_leaves_the_old_file(path, monkeypatch):
 
     path.write_text("old")
     monkeypatch.setattr(pd.DataFrame, "to_csv", fill_the_disk)
-    with pytest.raises(OSError, match="table.csv: No space"):
+    with pytest.raises(OSError, match=r"table\.csv: No space"):
         write_csv(EXPECTED, path)
     assert [file.read_text() for file in path.parent.iterdir()] == ["old"]

@@ -15,7 +15,7 @@ from lightning_ncf.api.changes import target_values
 from lightning_ncf.api.pictures import ImageQuery
 from lightning_ncf.api.row_images import read_row_images
 from lightning_ncf.config.queries import QuerySettings
-from lightning_ncf.counterfactuals.distances import DISTANCES
+from lightning_ncf.counterfactuals.distances import distance_named
 from lightning_ncf.counterfactuals.evidence import complete
 from lightning_ncf.counterfactuals.methods import solve
 from lightning_ncf.counterfactuals.naturalness import Naturalness
@@ -53,6 +53,7 @@ def ask(
         raise InputError("`change` must map at least one variable to its new value.")
     change = {str(name): wanted for name, wanted in change.items()}
     _check_names(model, change, settings)
+    distance = distance_named(settings.distance)
     seen = {name: column.to(model.device) for name, column in encode(scm.variables, rows).items()}
     images = read_row_images(model, rows)
 
@@ -66,7 +67,7 @@ def ask(
     chunks = [slice(i, i + _ROWS_AT_ONCE) for i in range(0, max(1, len(origin)), _ROWS_AT_ONCE)]
     noise = concatenate([scm.abduct(take(factual, chunk), random[chunk]) for chunk in chunks])
     naturalness = Naturalness(settings.eps, settings.measure)
-    query = Query(scm, factual, noise, held, random, naturalness, DISTANCES[settings.distance])
+    query = Query(scm, factual, noise, held, random, naturalness, distance)
     solution = Solution.join([solve(query[c], settings.method, settings) for c in chunks])
 
     answered = (solution.status != Status.infeasible).cpu().numpy()

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 
 from lightning_ncf.api.advice import Advice
-from lightning_ncf.checkpoint import read_tensors
+from lightning_ncf.checkpoint import read_bounded
 from lightning_ncf.config.recourse import RecourseSettings
 from lightning_ncf.errors import InputError
 from lightning_ncf.recourse.classifiers import as_classifier
@@ -113,7 +113,7 @@ def _checked_levels(levels: Levels | str | PathLike[str], space: FeatureSpace) -
     if not isinstance(levels, Levels):
         if not Path(levels).is_file():
             raise InputError(f"{levels} does not exist. Give a file from `advice.save_levels`.")
-        levels = Levels.of_content(read_tensors(Path(levels)), str(levels))
+        levels = Levels.of_content(read_bounded(Path(levels)), str(levels))
     layouts = [[(f.name, f.levels, f.observed) for f in s.features] for s in (levels.space, space)]
     if layouts[0] != layouts[1]:
         raise InputError(

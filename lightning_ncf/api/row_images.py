@@ -9,7 +9,6 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
-from lightning_ncf.config.data import DataConfig
 from lightning_ncf.imaging.decoding import (
     ImageError,
     Size,
@@ -21,14 +20,13 @@ from lightning_ncf.imaging.decoding import (
 )
 from lightning_ncf.imaging.faults import Fault, refuse
 from lightning_ncf.imaging.tones import (
-    FULL_WHITE,
     brightest_taken,
     peak_of,
     to_8_bits,
     too_bright,
     with_channels,
 )
-from lightning_ncf.scm.deep import DeepSCM, ImageNode
+from lightning_ncf.scm.deep import DeepSCM
 
 
 class RowImages(NamedTuple):
@@ -40,20 +38,8 @@ class RowImages(NamedTuple):
 
 def read_row_images(model: DeepSCM, rows: pd.DataFrame) -> RowImages | None:
     """None if the model has no image, or the rows come without theirs."""
-    if model.image is None:
-        return None
-    return _read(model.image, rows, model.white_level, model.config.data)
-
-
-def read_images(node: ImageNode, rows: pd.DataFrame) -> Tensor | None:
-    found = _read(node, rows, FULL_WHITE, DataConfig())
-    return found and found.pixels
-
-
-def _read(
-    node: ImageNode, rows: pd.DataFrame, white_level: int, data: DataConfig
-) -> RowImages | None:
-    if node.name not in rows.columns:
+    node, white_level, data = model.image, model.white_level, model.config.data
+    if node is None or node.name not in rows.columns:
         return None
     channels, height, width = node.shape
     size = None if data.size else (height, width)

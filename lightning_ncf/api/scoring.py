@@ -11,7 +11,7 @@ from lightning_ncf.api.model import Model
 from lightning_ncf.callbacks import Evaluation
 from lightning_ncf.data_modules.module import CausalDataModule
 from lightning_ncf.data_modules.rows import Rows
-from lightning_ncf.data_modules.sources import Source
+from lightning_ncf.data_modules.splits import Source
 from lightning_ncf.errors import InputError
 from lightning_ncf.files import replacing
 from lightning_ncf.metrics.judges import Judge

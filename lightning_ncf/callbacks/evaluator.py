@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from lightning_ncf.config.evaluation import EvaluationConfig
-from lightning_ncf.counterfactuals.distances import DISTANCES
+from lightning_ncf.counterfactuals.distances import distance_named
 from lightning_ncf.counterfactuals.lagrangian import check_applies
 from lightning_ncf.counterfactuals.methods import solve
 from lightning_ncf.counterfactuals.naturalness import Naturalness
@@ -54,7 +54,7 @@ class _Line:
 
 def planned_changes(model: DeepSCM, settings: EvaluationConfig) -> Sequence[tuple[str, ...]]:
     """The queries, checked. By default: variables with causes and effects, then other causes."""
-    graph = model.scm.graph
+    graph, distance = model.scm.graph, distance_named(settings.distance)
     causes = [name for name in model.variables if model.graph.descendants(name)]
     ordered = sorted(causes or model.variables, key=lambda name: not graph.parents(name))
     changes = settings.change or [(name,) for name in ordered[:_MOST_DEFAULT_QUERIES]]
@@ -64,7 +64,7 @@ def planned_changes(model: DeepSCM, settings: EvaluationConfig) -> Sequence[tupl
             if set(part) - set(names):
                 naturalness = Naturalness(measure=settings.measure)
                 variables = [model.variables[name] for name in part]
-                check_applies(variables, naturalness, DISTANCES[settings.distance])
+                check_applies(variables, naturalness, distance)
     return changes
 
 
@@ -98,7 +98,10 @@ class Evaluator:
 
     def _solve(self, factual: Outcome) -> Iterator[_Line]:
         scm, settings = self._model.scm, self._settings
-        noise = scm.abduct(factual.values, factual.random)
+        noise, distance = (
+            scm.abduct(factual.values, factual.random),
+            distance_named(settings.distance),
+        )
         for names, targets in product(self.changes, settings.targets):
             random = factual.random.fork("targets")
             held = {
@@ -109,10 +112,7 @@ class Evaluator:
             }
             first = None
             for eps, method in product(settings.eps, dict.fromkeys(("do", *settings.methods))):
-                naturalness, distance = (
-                    Naturalness(eps, settings.measure),
-                    DISTANCES[settings.distance],
-                )
+                naturalness = Naturalness(eps, settings.measure)
                 query = Query(
                     scm, factual.values, noise, held, factual.random, naturalness, distance
                 )

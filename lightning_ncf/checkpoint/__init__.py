@@ -1,5 +1,6 @@
 """The model file. It holds only tensors and plain data, so loading it never runs code."""
 
+from lightning_ncf.checkpoint.bounds import read_bounded
 from lightning_ncf.checkpoint.model import (
     MODEL_FILE,
     VERSION,
@@ -17,6 +18,7 @@ __all__ = [
     "describe_model",
     "load_model",
     "model_file",
+    "read_bounded",
     "read_model",
     "read_tensors",
     "save_model",

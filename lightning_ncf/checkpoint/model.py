@@ -14,7 +14,7 @@ from lightning_ncf.config.base import Section
 from lightning_ncf.config.data import PATH_KEYS
 from lightning_ncf.config.loading import checked
 from lightning_ncf.config.schema import merged
-from lightning_ncf.errors import InputError
+from lightning_ncf.errors import InputError, readable_version
 from lightning_ncf.scm.deep import DeepSCM
 from lightning_ncf.scm.variables import Variable
 
@@ -97,15 +97,7 @@ def read_model(path: Path) -> ModelFile:
         raise InputError(
             f"{path} is not a lightning-ncf model. Give a run folder or its {MODEL_FILE}."
         )
-    version = content.get("version")
-    if not isinstance(version, int) or version < 1:
-        raise InputError(f"{path} is damaged: it has no format version.")
-    if version > VERSION:
-        raise InputError(
-            f"{path} has format version {version}, and this release reads versions up to "
-            f"{VERSION}. Upgrade lightning-ncf."
-        )
-    for step in range(version, VERSION):
+    for step in range(readable_version(path, content.get("version"), VERSION), VERSION):
         content = _MIGRATIONS[step](content)
     file = ModelFile.parse(content, f"{path}, which is damaged")
     # A graph given as text would be read from the file that it names.

@@ -76,14 +76,14 @@ def _pack(options: Namespace) -> None:
 
 
 def _ident(options: Namespace) -> None:
-    from lightning_ncf.data_modules.ident import EDGES, IdentSource
+    from lightning_ncf.data_modules.ident import EDGES, ident_splits
 
     keys = _ident_keys(Path(options.source))
     data = _settings(keys, subset=options.subset, image_size=options.size, cache=options.cache)
     if options.out is not None:
         _export(data, options)
         data = data.model_copy(update={"root": str(options.out)})
-    for name, (table, _) in IdentSource(data, workers=options.workers).splits.items():
+    for name, (table, _) in ident_splits(data, workers=options.workers).items():
         links = ", ".join(f"{a} -> {b} {table[a].corr(table[b]):.2f}" for a, b in EDGES)
         print(f"{name}: {len(table):,} sound images; correlations {links}")
 

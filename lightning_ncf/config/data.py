@@ -11,18 +11,10 @@ from lightning_ncf.config.queries import Name
 Share = Annotated[float, Field(gt=0, le=0.5)]
 PATH_KEYS = ("table", "test_table", "root", "mnist", "cache")
 Side = Annotated[int, Field(ge=4, le=256)]
-_SOURCES_OF = {
-    "image_column": ("table", "morphomnist", "3dident"),
-    "image_size": ("table", "3dident"),
-    "white_level": ("table", "3dident"),
-    "subset": ("3dident",),
-    "split_column": ("table",),
-    "group_column": ("table",),
-}
 
 
 class DataConfig(Section):
-    source: Literal["table", "morphomnist", "3dident", "toy1", "toy2", "toy3", "toy4"] = "table"
+    source: str = "table"
     table: str | None = None
     test_table: str | None = None
     root: str | None = None
@@ -51,9 +43,6 @@ class DataConfig(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         given = self.model_dump(exclude_defaults=True)
-        for key, sources in _SOURCES_OF.items():
-            if key in given and self.source not in sources:
-                raise ValueError(f"{key} is for the source {' or '.join(sources)}. Leave it out")
         for key in ("image_size", "white_level"):
             if key in given and self.image_column is None:
                 raise ValueError(f"{key} needs image_column, the name of the image in the graph")

@@ -25,7 +25,7 @@ Count = Annotated[int, Field(ge=1)]
 
 
 class ApplicantsConfig(Section):
-    source: Literal["table", "adult", "german", "heloc"] = "table"
+    source: str = "table"
     table: str | None = None
     test_table: str | None = None
     root: str | None = None

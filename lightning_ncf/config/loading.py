@@ -17,6 +17,25 @@ from lightning_ncf.graph import Graph, as_graph
 
 _PRESETS = Path(__file__).parents[1] / "configs"
 _RUN_PATHS = ("graph", *(f"data.{key}" for key in PATH_KEYS))
+# For a user's own images, in which an object may lie anywhere and move when a cause changes.
+_ATTENTIVE = {"pooling": "attention", "patch": 4, "width": 32}
+_OWN_IMAGES: dict[str, Any] = {
+    "image": {
+        "sprites": 1,
+        "embedding": 96,
+        "harmonics": 1,
+        "likelihood": "density",
+        "min_scale": 12,
+        "pixel_noise": "in_place",
+    },
+    "judge": _ATTENTIVE,
+    "guide": _ATTENTIVE,
+    "stages": {
+        "image": {"batch_size": 32},
+        "judge": {"batch_size": 32, "optimiser": "muon"},
+        "guide": {"batch_size": 32, "optimiser": "muon"},
+    },
+}
 
 
 def preset_names(command: str = "train") -> list[str]:
@@ -26,8 +45,11 @@ def preset_names(command: str = "train") -> list[str]:
 
 def load_config(source: str | Path, overrides: Iterable[str] = ()) -> Config:
     raw = read_settings(source, overrides)
-    if "graph" not in raw and isinstance(raw.get("data"), dict) and "label" in raw["data"]:
+    data = raw["data"] if isinstance(raw.get("data"), dict) else {}
+    if "graph" not in raw and "label" in data:
         raise InputError(f"{source} has `data.label` and no `graph`. Give it to `ncf explain`.")
+    if data.get("image_column") is not None and data.get("source", "table") == "table":
+        raw = merged(_OWN_IMAGES, raw)
     return checked(raw, f"the config {source}")
 
 
@@ -56,6 +78,7 @@ def checked(raw: Any, source: str) -> Config:
             raise InputError(f"The image {image!r} must have causes in the graph, and no effects.")
     attributes = graph.without(image)
     attributes.require(config.variables, "variables")
+    attributes.require(config.mechanisms.kinds, "mechanisms.kinds")
     attributes.require(
         [n for names in config.evaluation.change for n in names], "evaluation.change"
     )

@@ -29,7 +29,7 @@ class SolverSettings(Section):
     """How an answer is defined and found, whatever the method and ε."""
 
     measure: Literal["noise", "cdf", "entropy", "density"] = "noise"
-    distance: Literal["mechanism", "sparse", "perception"] = "mechanism"
+    distance: str = "mechanism"
     solver: Literal["default", "lagrangian"] = "default"
     lagrangian_steps: int = Field(default=50_001, ge=1)
     # For method="backtracking": the mode, a draw from the posterior, or the mode that moves at

@@ -32,25 +32,6 @@ _DEFAULTS: dict[str, Any] = {
         "judge": {"steps": 8000, "weight_decay": 0.05},
     },
 }
-# For a user's own images, in which an object may lie anywhere and move when a cause changes.
-_ATTENTIVE = {"pooling": "attention", "patch": 4, "width": 32}
-_OWN_IMAGES: dict[str, Any] = {
-    "image": {
-        "sprites": 1,
-        "embedding": 96,
-        "harmonics": 1,
-        "likelihood": "density",
-        "min_scale": 12,
-        "pixel_noise": "in_place",
-    },
-    "judge": _ATTENTIVE,
-    "guide": _ATTENTIVE,
-    "stages": {
-        "image": {"batch_size": 32},
-        "judge": {"batch_size": 32, "optimiser": "muon"},
-        "guide": {"batch_size": 32, "optimiser": "muon"},
-    },
-}
 
 
 def merged(base: Any, changes: Any) -> Any:
@@ -80,10 +61,7 @@ class Config(Section):
     @model_validator(mode="before")
     @classmethod
     def _fill(cls, raw: Any) -> Any:
-        data = raw.get("data") if isinstance(raw, dict) else None
-        is_own = isinstance(data, dict) and data.get("source", "table") == "table"
-        has_own_images = is_own and data.get("image_column") is not None  # type: ignore[union-attr]
-        return merged(merged(_DEFAULTS, _OWN_IMAGES if has_own_images else {}), raw)
+        return merged(_DEFAULTS, raw)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

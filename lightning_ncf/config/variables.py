@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, FiniteFloat, model_validator
 
 from lightning_ncf.config.base import Section
+from lightning_ncf.config.queries import Name
 
 VariableType = Literal[
     "continuous", "positive", "bounded", "whole", "binary", "ordinal", "categorical"
@@ -48,7 +49,8 @@ class Declaration(Section):
 
 
 class MechanismConfig(Section):
-    """The size of each attribute's network and spline."""
+    """The size of each attribute's network and spline, and mechanisms chosen by name."""
 
     hidden: int = Field(default=32, ge=2, le=1024)
     bins: int = Field(default=16, ge=4, le=128)
+    kinds: dict[Name, str] = Field(default_factory=dict)

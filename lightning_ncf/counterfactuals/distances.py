@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from torch import Tensor
 from torch.special import ndtr
 
+from lightning_ncf.errors import named
 from lightning_ncf.graph import Graph
 from lightning_ncf.scm.variables import Variable
 
@@ -47,3 +48,7 @@ DISTANCES = {
     "sparse": Distance(True, lambda shift: (shift.abs() > _UNMOVED).to(shift.dtype), True),
     "perception": Distance(on_noise=False, cost=Tensor.abs),
 }
+
+
+def distance_named(name: str) -> Distance:
+    return named(DISTANCES, name, "The distance")

@@ -11,7 +11,7 @@ import pandas as pd
 from lightning_ncf.config.explain_run import ApplicantsConfig, ExplainConfig
 from lightning_ncf.data_modules.credit import PUBLISHED
 from lightning_ncf.data_modules.splits import Split, hold_out
-from lightning_ncf.errors import InputError, listing
+from lightning_ncf.errors import InputError, listing, named
 from lightning_ncf.scm.encoding import level_key, refuse_cells
 from lightning_ncf.tables import read_table
 from lightning_ncf.tables.header import match_names
@@ -42,7 +42,7 @@ def load_applicants(config: ExplainConfig, features: Sequence[str] | None = None
         table = read_table(path)
     else:
         path = Path(str(data.root))
-        table = PUBLISHED[data.source].read(path)
+        table = named(PUBLISHED, data.source, "data.source").read(path)
     table.columns = match_names(list(table.columns), list(dict.fromkeys(needed)), path)
     table = _labelled(table.set_axis(table.index + 1), data, path)
     features = tuple(features or _features(table.drop(columns=[*labels, *data.ignore]), config))

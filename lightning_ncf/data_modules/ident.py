@@ -3,7 +3,7 @@
 import io
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import pandas as pd
 
 from lightning_ncf.config.data import DataConfig
 from lightning_ncf.data_modules.packs import pack_splits
-from lightning_ncf.data_modules.splits import Split, TestSet, hold_out
+from lightning_ncf.data_modules.splits import Source, Split, TestSet, hold_out
 from lightning_ncf.errors import InputError, listing
 from lightning_ncf.imaging.archives import Archive, Member
 from lightning_ncf.imaging.cache import cached_pack
@@ -31,41 +31,48 @@ _ARCHIVES = (".tar", ".tar.gz", ".tgz", ".zip")
 _LAYOUT = f"{{train,test}}/{_SAMPLES}/*.png and {{train,test}}/{_LATENTS}"
 
 
-class IdentSource:
-    def __init__(self, data: DataConfig, progress: bool = True, workers: int | None = None) -> None:
-        self._workers = workers
-        self._data, self._progress, self._root = data, progress, root_of(data)
+class IdentSource(Source):
+    takes = ("image_column", "image_size", "white_level", "subset")
 
-    def _packed(self) -> dict[str, Split]:
-        root, size = self._root, self._data.size
-        if is_pack(root):
-            return pack_splits(Pack(root), list(FACTORS), size)
-        signed = signature(source_files(root), size)
-
-        def write(path: Path) -> None:
-            with open_ident(root) as images:
-                pack_images(images, path, size, signed, self._workers, self._progress)
-
-        return pack_splits(cached_pack(self._data.cache, (root, size), signed, write))
+    @classmethod
+    def image_set(cls, data: DataConfig, column: str) -> AbstractContextManager[ImageSet]:
+        return open_ident(root_of(data), data.subset)
 
     @cached_property
-    def splits(self) -> dict[str, Split]:
-        """The subset's rows, by the published names of the splits."""
-        return {
-            SPLITS[name]: split.take(subset_rows(split.table, self._data.subset))
-            for name, split in self._packed().items()
-        }
+    def _splits(self) -> dict[str, Split]:
+        return ident_splits(self.data, self.config.trainer.progress)
 
     def _read(self, name: str) -> Split:
-        if name not in self.splits:
-            raise InputError(f"{self._root} has no {name} split. It needs {_LAYOUT}.")
-        return self.splits[name]
+        if name not in self._splits:
+            raise InputError(f"{self.data.root} has no {name} split. It needs {_LAYOUT}.")
+        return self._splits[name]
 
     def training(self) -> tuple[Split, Split]:
-        return hold_out(self._read("train"), self._data.validation_share, self._data.seed)
+        return hold_out(self._read("train"), self.data.validation_share, self.data.seed)
 
     def test(self) -> TestSet:
         return TestSet(self._read("test"))
+
+
+def ident_splits(
+    data: DataConfig, progress: bool = True, workers: int | None = None
+) -> dict[str, Split]:
+    """The subset's rows, by the published names of the splits."""
+    root, size = root_of(data), data.size
+
+    def write(path: Path) -> None:
+        with open_ident(root) as images:
+            pack_images(images, path, size, signed, workers, progress)
+
+    if is_pack(root):
+        packed = pack_splits(Pack(root), list(FACTORS), size)
+    else:
+        signed = signature(source_files(root), size)
+        packed = pack_splits(cached_pack(data.cache, (root, size), signed, write))
+    return {
+        SPLITS[name]: split.take(subset_rows(split.table, data.subset))
+        for name, split in packed.items()
+    }
 
 
 def root_of(data: DataConfig) -> Path:

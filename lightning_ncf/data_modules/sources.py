@@ -1,50 +1,32 @@
-"""Where a run's rows come from. A source has a `training` and a `test` method."""
+"""The data sources, by the name that `data.source` gives."""
 
-from typing import Protocol
+import pkgutil
 
-import numpy as np
-
+from lightning_ncf.config.data import DataConfig
 from lightning_ncf.config.schema import Config
-from lightning_ncf.data_modules.ident import IdentSource
-from lightning_ncf.data_modules.splits import Split, TestSet, hold_out
-from lightning_ncf.data_modules.table_source import TableSource
-from lightning_ncf.data_modules.toys import toy_scm
-from lightning_ncf.metrics.judges import TrueEquations
-from lightning_ncf.scm.encoding import decode
-from lightning_ncf.scm.randomness import RowRandom
+from lightning_ncf.data_modules.splits import Source
+from lightning_ncf.errors import InputError, named
+
+# As text, so that a run imports only its own source and that one's libraries.
+SOURCES = {
+    "table": "lightning_ncf.data_modules.table_source:TableSource",
+    "morphomnist": "lightning_ncf.data_modules.morphomnist.source:MorphoMnistSource",
+    "3dident": "lightning_ncf.data_modules.ident:IdentSource",
+    **{f"toy{number}": "lightning_ncf.data_modules.toys:ToySource" for number in (1, 2, 3, 4)},
+}
+_OPTIONAL_KEYS = {
+    *("image_column", "image_size", "white_level", "subset", "split_column", "group_column")
+}
 
 
-class Source(Protocol):
-    def training(self) -> tuple[Split, Split]:
-        """The training and validation rows."""
-
-    def test(self) -> TestSet: ...
+def source_kind(data: DataConfig) -> type[Source]:
+    """A key that the source would ignore is refused."""
+    kind = pkgutil.resolve_name(named(SOURCES, data.source, "data.source"))
+    for key in sorted(_OPTIONAL_KEYS.intersection(data.model_dump(exclude_defaults=True))):
+        if key not in kind.takes:
+            raise InputError(f"The source {data.source} has no use for data.{key}. Leave it out.")
+    return kind
 
 
 def open_source(config: Config) -> Source:
-    if config.data.source == "morphomnist":
-        from lightning_ncf.data_modules.morphomnist.source import MorphoMnistSource
-
-        return MorphoMnistSource(config.data)
-    if config.data.source == "3dident":
-        return IdentSource(config.data, config.trainer.progress)
-    return TableSource(config) if config.data.source == "table" else ToySource(config)
-
-
-class ToySource:
-    """10,000 training and 10,000 test rows, drawn from a toy's equations."""
-
-    ROWS = 10_000
-
-    def __init__(self, config: Config) -> None:
-        self._data, self._truth = config.data, toy_scm(config.data.source)
-
-    def _draw(self, split: str) -> Split:
-        random = RowRandom.of(np.arange(self.ROWS), self._data.seed).fork(split)
-        return Split(decode(self._truth.variables, self._truth.sample(random)))
-
-    def training(self) -> tuple[Split, Split]:
-        return hold_out(self._draw("train"), self._data.validation_share, None)
-
-    def test(self) -> TestSet:
-        return TestSet(self._draw("test"), [TrueEquations(self._truth)])
+    return source_kind(config.data)(config)

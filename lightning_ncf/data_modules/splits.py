@@ -1,6 +1,7 @@
-"""What a data source returns, and how a table is split."""
+"""What a data source is and returns, and how a table is split."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -9,7 +10,9 @@ import numpy as np
 import pandas as pd
 
 from lightning_ncf.config.data import DataConfig
+from lightning_ncf.config.schema import Config
 from lightning_ncf.errors import InputError, listing
+from lightning_ncf.imaging.image_sets import ImageSet
 from lightning_ncf.scm.encoding import level_key, refuse_cells
 
 MIN_ROWS = 20
@@ -36,6 +39,28 @@ class TestSet:
     split: Split
     # Judges that know this data's truth; see `metrics.judges`.
     judges: list[Any] = field(default_factory=list)
+
+
+class Source:
+    """Where a run's rows come from. `sources.SOURCES` names each kind."""
+
+    # Which of the optional keys under `data` it uses.
+    takes: tuple[str, ...] = ()
+
+    def __init__(self, config: Config) -> None:
+        self.config, self.data = config, config.data
+
+    def training(self) -> tuple[Split, Split]:
+        """The training and validation rows."""
+        raise NotImplementedError
+
+    def test(self) -> TestSet:
+        raise NotImplementedError
+
+    @classmethod
+    def image_set(cls, data: DataConfig, column: str) -> AbstractContextManager[ImageSet]:
+        """All its images and tables, for `ncf data pack`."""
+        raise InputError(f"The source {data.source} cannot be packed.")
 
 
 def hold_out(

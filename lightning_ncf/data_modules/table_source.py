@@ -1,46 +1,57 @@
 """A user's table, with or without a column of images, from a file or from a pack."""
 
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
 
-from lightning_ncf.config.schema import Config
+from lightning_ncf.config.data import DataConfig
 from lightning_ncf.data_modules.packed import PackedImages
 from lightning_ncf.data_modules.packs import pack_splits
-from lightning_ncf.data_modules.splits import Split, TestSet, check_groups_apart, divide
+from lightning_ncf.data_modules.splits import Source, Split, TestSet, check_groups_apart, divide
 from lightning_ncf.errors import InputError
 from lightning_ncf.graph import as_graph
 from lightning_ncf.imaging.cache import cached_pack
 from lightning_ncf.imaging.faults import BadImagesError
 from lightning_ncf.imaging.image_sets import ImageSet, signature, table_part
-from lightning_ncf.imaging.pack import Pack, is_pack
+from lightning_ncf.imaging.pack import TABLES, Pack, is_pack
 from lightning_ncf.imaging.packing import pack_images
 from lightning_ncf.tables import read_table, rows_of
 
 
-class TableSource:
+class TableSource(Source):
     """The test rows are the test table, or those marked so, or else a seeded share."""
 
-    def __init__(self, config: Config) -> None:
-        self._data, self._progress = config.data, config.trainer.progress
-        self._nodes = as_graph(config.graph).nodes
+    takes = ("image_column", "image_size", "white_level", "split_column", "group_column")
+
+    @classmethod
+    def image_set(cls, data: DataConfig, column: str) -> AbstractContextManager[ImageSet]:
+        paths = {name: Path(path) for name in TABLES if (path := getattr(data, name))}
+        if not paths:
+            raise InputError("No table is named. Set data.table.")
+        parts = {n: table_part(p, _whole_table(p, column), column) for n, p in paths.items()}
+        return nullcontext(ImageSet(parts, column))
+
+    @cached_property
+    def _nodes(self) -> tuple[str, ...]:
+        return as_graph(self.config.graph).nodes
 
     def training(self) -> tuple[Split, Split]:
         sides = self._sides
-        if self._data.test_table and self._data.group_column:
+        if self.data.test_table and self.data.group_column:
             apart = {side: sides[side] for side in ("train", "validation")}
             apart["test"] = self._test_table
-            with rows_of(self._data.test_table):
-                check_groups_apart(apart, self._data.group_column)
+            with rows_of(self.data.test_table):
+                check_groups_apart(apart, self.data.group_column)
         return sides["train"], sides["validation"]
 
     def test(self) -> TestSet:
-        return TestSet(self._test_table if self._data.test_table else self._sides["test"])
+        return TestSet(self._test_table if self.data.test_table else self._sides["test"])
 
     @cached_property
     def _sides(self) -> dict[str, Split]:
-        data = self._data
+        data = self.data
         if data.table is None:
             raise InputError("No table is named. Set data.table, or data.test_table to evaluate.")
         try:
@@ -59,14 +70,14 @@ class TableSource:
 
     @cached_property
     def _test_table(self) -> Split:
-        assert self._data.test_table is not None
-        groups = [self._data.group_column] if self._data.group_column else []
-        tables = self._read(Path(self._data.test_table), groups)
+        assert self.data.test_table is not None
+        groups = [self.data.group_column] if self.data.group_column else []
+        tables = self._read(Path(self.data.test_table), groups)
         return tables.get("test_table") or tables["table"]
 
     def _bad_test_images(self) -> str:
         try:
-            if self._data.test_table:
+            if self.data.test_table:
                 self.test()
         except BadImagesError as error:
             return f"\n{error}"
@@ -80,17 +91,17 @@ class TableSource:
         return {"table": Split(table, self._images(path, table))}
 
     def _read_pack(self, pack: Pack, columns: list[str]) -> dict[str, Split]:
-        named = self._data.image_column
+        named = self.data.image_column
         if named != pack.image_column and (named or pack.image_column in self._nodes):
             raise InputError(
                 f"{pack.path} holds the images of column {pack.image_column!r}. "
                 "Set data.image_column to that, and use it in the graph."
             )
-        splits = pack_splits(pack, columns, self._data.size, self._data.split_column)
+        splits = pack_splits(pack, columns, self.data.size, self.data.split_column)
         return splits if named else {name: Split(each.table) for name, each in splits.items()}
 
     def _images(self, path: Path, table: pd.DataFrame) -> PackedImages | None:
-        column, size = self._data.image_column, self._data.size
+        column, size = self.data.image_column, self.data.size
         if column is None:
             return None
         # Only the image column, so that a change in another one needs no new pack.
@@ -98,9 +109,18 @@ class TableSource:
         signed = signature(part.images, size)
 
         def write(out: Path) -> None:
-            pack_images(ImageSet({"table": part}, column), out, size, signed, None, self._progress)
+            images = ImageSet({"table": part}, column)
+            pack_images(images, out, size, signed, None, self.config.trainer.progress)
 
-        return PackedImages.of(cached_pack(self._data.cache, (path, column, size), signed, write))
+        return PackedImages.of(cached_pack(self.data.cache, (path, column, size), signed, write))
+
+
+def _whole_table(path: Path, column: str) -> pd.DataFrame:
+    """Every column with its type, since any graph may be used with the pack."""
+    named, typed = read_table(path, [column]), read_table(path)
+    if typed.shape != named.shape:
+        raise InputError(f"{path} has lines above its header. Take them out.")
+    return numbered(typed.set_axis(named.columns, axis=1))
 
 
 def numbered(table: pd.DataFrame) -> pd.DataFrame:

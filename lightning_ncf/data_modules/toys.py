@@ -6,8 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lightning_ncf.data_modules.splits import Source, Split, TestSet, hold_out
+from lightning_ncf.metrics.judges import TrueEquations
 from lightning_ncf.scm.attributes import AttributeSCM
+from lightning_ncf.scm.encoding import decode
 from lightning_ncf.scm.mechanism import Equation
+from lightning_ncf.scm.randomness import RowRandom
 from lightning_ncf.scm.variables import Variable
 
 
@@ -35,3 +39,20 @@ def toy_scm(name: str) -> AttributeSCM:
         for node, (parents, mean, scale) in _TOYS[name].items()
     ]
     return AttributeSCM([Equation(Variable(name="n1")), *equations])
+
+
+class ToySource(Source):
+    """10,000 training and 10,000 test rows, drawn from a toy's equations."""
+
+    ROWS = 10_000
+
+    def _draw(self, split: str) -> Split:
+        truth = toy_scm(self.data.source)
+        random = RowRandom.of(torch.arange(self.ROWS), self.data.seed).fork(split)
+        return Split(decode(truth.variables, truth.sample(random)))
+
+    def training(self) -> tuple[Split, Split]:
+        return hold_out(self._draw("train"), self.data.validation_share, None)
+
+    def test(self) -> TestSet:
+        return TestSet(self._draw("test"), [TrueEquations(toy_scm(self.data.source))])

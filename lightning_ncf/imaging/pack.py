@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 import pandas as pd
 
-from lightning_ncf.errors import InputError
+from lightning_ncf.errors import InputError, readable_version
 from lightning_ncf.files import replacing
 
 FORMAT, VERSION = "lightning-ncf pack", 1
@@ -68,11 +68,7 @@ class Pack:
         with h5py.File(self._file, "r") as file:
             if file.attrs["format"] != FORMAT:
                 raise self._damaged()
-            if file.attrs["version"] != VERSION:
-                raise InputError(
-                    f"{self.path} is a pack of version {file.attrs['version']}, and this release "
-                    f"reads version {VERSION}. Upgrade lightning-ncf."
-                )
+            readable_version(self.path, int(file.attrs["version"]), VERSION)
             self.digest, self.signature = str(file.attrs["digest"]), str(file.attrs["signature"])
             self.image_column = str(file.attrs["image_column"])
             images, self.peaks = self._dataset(file, "images"), self._dataset(file, "peaks")[:]

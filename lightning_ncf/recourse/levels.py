@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from lightning_ncf.errors import InputError, listing
+from lightning_ncf.errors import InputError, listing, readable_version
 from lightning_ncf.recourse.constraints import Constraints
 from lightning_ncf.recourse.diagnostics import convergence
 from lightning_ncf.recourse.groups import POPULATION, Grouping
@@ -102,11 +102,7 @@ class Levels:
     def of_content(cls, content: Any, source: str) -> "Levels":
         if not isinstance(content, dict) or content.get("format") != FORMAT:
             raise InputError(f"{source} holds no levels. Give a file from `advice.save_levels`.")
-        if content.get("version") != VERSION:
-            raise InputError(
-                f"{source} has format version {content.get('version')}, and this release reads "
-                f"version {VERSION}. Upgrade lightning-ncf."
-            )
+        readable_version(source, content.get("version"), VERSION)
         try:
             kept = content["levels"]
             space = FeatureSpace.parse(kept["space"], source)

@@ -6,13 +6,21 @@ import torch
 from torch import Tensor, nn
 
 from lightning_ncf.config.variables import MechanismConfig
+from lightning_ncf.errors import named
 from lightning_ncf.graph import Graph
 from lightning_ncf.scm.categorical import Categorical
 from lightning_ncf.scm.flow import Flow
 from lightning_ncf.scm.learned import LearnedMechanism
+from lightning_ncf.scm.linear import Linear
 from lightning_ncf.scm.mechanism import Mechanism
 from lightning_ncf.scm.randomness import RowRandom
 from lightning_ncf.scm.variables import Values, Variable
+
+MECHANISMS: dict[str, type[LearnedMechanism]] = {
+    "flow": Flow,
+    "categorical": Categorical,
+    "linear": Linear,
+}
 
 
 class AttributeSCM(nn.Module):
@@ -33,7 +41,7 @@ class AttributeSCM(nn.Module):
         cls, graph: Graph, variables: Mapping[str, Variable], config: MechanismConfig
     ) -> "AttributeSCM":
         return cls(
-            (Categorical if variables[name].is_nominal else Flow)(
+            _kind(variables[name], config)(
                 variables[name], [variables[parent] for parent in graph.parents(name)], config
             )
             for name in graph.nodes
@@ -72,6 +80,12 @@ class AttributeSCM(nn.Module):
         for name in self.graph.nodes:
             values[name] = self[name](values).quantile(random.normal(name))
         return values
+
+
+def _kind(variable: Variable, config: MechanismConfig) -> type[LearnedMechanism]:
+    name = config.kinds.get(variable.name, "categorical" if variable.is_nominal else "flow")
+    suited = {n: kind for n, kind in MECHANISMS.items() if kind.is_nominal == variable.is_nominal}
+    return named(suited, name, f"The mechanism of the {variable.type} variable {variable.name!r}")
 
 
 def take(values: Values, rows: Tensor | slice) -> Values:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from lightning_ncf.config.base import Section
 from lightning_ncf.config.variables import MechanismConfig
 from lightning_ncf.scm.conditionals import Nominal
-from lightning_ncf.scm.learned import LearnedMechanism, zero_linear
+from lightning_ncf.scm.learned import PrunedNetwork, zero_linear
 from lightning_ncf.scm.regression import minimise
 from lightning_ncf.scm.variables import Values, Variable
 
@@ -17,8 +17,10 @@ class CategoricalStructure(Section):
     curved: bool
 
 
-class Categorical(LearnedMechanism):
+class Categorical(PrunedNetwork):
     """logits = bias + linear(parents) + network(parents), drawn by the Gumbel-max trick."""
+
+    is_nominal = True
 
     def __init__(
         self, variable: Variable, parents: Sequence[Variable], config: MechanismConfig
@@ -47,9 +49,6 @@ class Categorical(LearnedMechanism):
         self.bias.copy_((counts.double() + 0.1).log())
         if self.parents:
             self._fit_linear(train)
-
-    def loss(self, values: Values) -> Tensor:
-        return -self.log_prob(values)
 
     @torch.no_grad()
     def settle(self, train: Values, held_out: Values) -> None:

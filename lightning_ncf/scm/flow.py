@@ -11,7 +11,7 @@ from lightning_ncf.config.base import Section
 from lightning_ncf.config.variables import MechanismConfig
 from lightning_ncf.scm import flow_fitting
 from lightning_ncf.scm.conditionals import Ordered
-from lightning_ncf.scm.learned import LearnedMechanism, zero_linear
+from lightning_ncf.scm.learned import PrunedNetwork, zero_linear
 from lightning_ncf.scm.polynomials import Polynomial
 from lightning_ncf.scm.splines import Spline
 from lightning_ncf.scm.variables import Range, Values, Variable
@@ -33,7 +33,7 @@ class FlowStructure(Section):
     gaps: tuple[Range, ...] = ()
 
 
-class Flow(LearnedMechanism):
+class Flow(PrunedNetwork):
     """warp(v) = loc(pa) + scale(pa) · spline⁻¹(u; pa), a monotone map from u ~ N(0, 1).
 
     loc is a line plus a polynomial or a small network (Pawlowski et al., 2020, use flows in the

@@ -1,4 +1,4 @@
-"""What the learned mechanisms share: a small network, and the rule that prunes it."""
+"""How a mechanism is learned, and the small network and pruning rule that most of them share."""
 
 import math
 from collections.abc import Sequence
@@ -33,14 +33,11 @@ class Evidence(NamedTuple):
 
 
 class LearnedMechanism(Mechanism):
-    """Fitted in three steps: `initialise`, gradient descent on `loss`, then `settle`.
+    """Fitted in three steps: `initialise`, gradient descent on `loss`, then `settle`."""
 
-    Training uses every part. `settle` keeps those that the rows support and records them in
-    `structure`, because a part that fits only noise adds error to every counterfactual.
-    """
-
-    structure: Any
-    # `initialise` turns this off if it leaves gradient descent nothing to find.
+    # Whether it draws classes, and not ordered values.
+    is_nominal = False
+    # Off if `initialise` leaves gradient descent nothing to find.
     needs_descent = True
 
     def __init__(
@@ -48,6 +45,31 @@ class LearnedMechanism(Mechanism):
     ) -> None:
         super().__init__(variable, parents)
         self.feature_count = sum(parent.feature_count for parent in parents)
+
+    def initialise(self, train: Values) -> None:
+        raise NotImplementedError
+
+    def loss(self, values: Values) -> Tensor:
+        """Per row."""
+        return -self.log_prob(values)
+
+    def settle(self, train: Values, held_out: Values) -> None:
+        raise NotImplementedError
+
+    def describe(self) -> str:
+        raise NotImplementedError
+
+
+class PrunedNetwork(LearnedMechanism):
+    """Training uses every part. `settle` keeps those that the rows support and records them in
+    `structure`, because a part that fits only noise adds error to every counterfactual."""
+
+    structure: Any
+
+    def __init__(
+        self, variable: Variable, parents: Sequence[Variable], config: MechanismConfig
+    ) -> None:
+        super().__init__(variable, parents, config)
         if parents:
             first = nn.Linear(self.feature_count, config.hidden)
             second = nn.Linear(config.hidden, config.hidden)
@@ -63,19 +85,6 @@ class LearnedMechanism(Mechanism):
             return columns[0]
         batch = torch.broadcast_shapes(*(column.shape[:-1] for column in columns))
         return torch.cat([column.expand(*batch, -1) for column in columns], dim=-1)
-
-    def initialise(self, train: Values) -> None:
-        raise NotImplementedError
-
-    def loss(self, values: Values) -> Tensor:
-        """Per row."""
-        raise NotImplementedError
-
-    def settle(self, train: Values, held_out: Values) -> None:
-        raise NotImplementedError
-
-    def describe(self) -> str:
-        raise NotImplementedError
 
     def restructure(self, **parts: Any) -> None:
         self.structure = self.structure.model_copy(update=parts)

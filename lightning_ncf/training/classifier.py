@@ -12,12 +12,12 @@ import torch
 from pytorch_lightning.loggers import Logger
 from torch import Tensor, nn
 
-from lightning_ncf.checkpoint import read_tensors, write_tensors
+from lightning_ncf.checkpoint import read_bounded, write_tensors
 from lightning_ncf.config.explain_run import ExplainConfig
 from lightning_ncf.config.training import StageConfig
 from lightning_ncf.data_modules.applicants import Applicants
 from lightning_ncf.data_modules.rows import Rows, fingerprint
-from lightning_ncf.errors import InputError
+from lightning_ncf.errors import InputError, readable_version
 from lightning_ncf.recourse.space import FeatureSpace
 from lightning_ncf.scm.deep import seeded
 from lightning_ncf.training.plan import Plan
@@ -63,17 +63,13 @@ def load_classifier(path: str | Path) -> Perceptron:
     path = Path(path) / CLASSIFIER_FILE if Path(path).is_dir() else Path(path)
     if not path.is_file():
         raise InputError(f"{path} does not exist. Give the {CLASSIFIER_FILE} of `ncf explain`.")
-    content = read_tensors(path)
+    content = read_bounded(path)
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise InputError(
             f"{path} is not a classifier that `ncf explain` saved. For a causal model use --scm, "
             "and for a torch module of your own, --classifier FILE.py:NAME."
         )
-    if content.get("version") != VERSION:
-        raise InputError(
-            f"{path} has format version {content.get('version')}, and this release reads "
-            f"version {VERSION}. Upgrade lightning-ncf."
-        )
+    readable_version(path, content.get("version"), VERSION)
     try:
         space = FeatureSpace.parse(content["space"], str(path))
         network = _network(space, len(content["state"]["0.bias"]), seed=0)

@@ -12,7 +12,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from lightning_ncf.errors import InputError
+from lightning_ncf.errors import readable_version
 
 VERSION = 1
 KINDS = ("scalars", "images", "tables")
@@ -35,8 +35,8 @@ class History:
             whole, newline, _ = file.read().rpartition(b"\n")
         self._place += len(whole) + len(newline)
         entries = [entry for line in whole.splitlines() if (entry := _parsed(line))]
-        if any(entry.get("version", VERSION) != VERSION for entry in entries):
-            raise InputError(f"{self.path} is not of version {VERSION}. Upgrade lightning-ncf.")
+        for entry in entries:
+            readable_version(self.path, entry.get("version", VERSION), VERSION)
         return entries
 
     def append(self, entry: Entry) -> None:

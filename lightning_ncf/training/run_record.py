@@ -9,7 +9,7 @@ import yaml
 
 from lightning_ncf.config.schema import Config
 from lightning_ncf.data_modules.rows import Rows
-from lightning_ncf.errors import InputError
+from lightning_ncf.errors import InputError, readable_version
 from lightning_ncf.files import replacing
 
 # Version 1 had no digest of the images, and a single point to resume a stage from.
@@ -34,11 +34,7 @@ class RunRecord:
     def read(cls, path: Path) -> Self:
         try:
             raw = yaml.safe_load(path.read_bytes())
-            if raw["version"] not in (1, VERSION):
-                raise InputError(
-                    f"{path} has version {raw['version']}, and this release reads up to version "
-                    f"{VERSION}. Upgrade lightning-ncf."
-                )
+            readable_version(path, raw["version"], VERSION)
             return cls(Config.parse(raw["config"], str(path)), raw["rows"], raw.get("images"))
         except (yaml.YAMLError, TypeError, KeyError):
             raise InputError(f"{path} is damaged. Restore it, or choose another --out.") from None

@@ -1,5 +1,6 @@
 """MorphoMNIST as a data source, with two judges that no image can fool."""
 
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -7,21 +8,39 @@ import torch
 from torch import Tensor
 
 from lightning_ncf.config.data import DataConfig
+from lightning_ncf.config.schema import Config
 from lightning_ncf.data_modules.morphomnist import files, morphology, sources
 from lightning_ncf.data_modules.packs import pack_splits
-from lightning_ncf.data_modules.splits import Split, TestSet, hold_out
+from lightning_ncf.data_modules.splits import Source, Split, TestSet, hold_out
 from lightning_ncf.errors import InputError
+from lightning_ncf.imaging.image_sets import ImageSet, Part
 from lightning_ncf.imaging.pack import TABLES, Pack, is_pack
 from lightning_ncf.metrics.judges import Judge, Outcome, pixel_error
 
 _PACK_TABLES = dict(zip(files.SPLITS, TABLES, strict=True))
 
 
-class MorphoMnistSource:
-    def __init__(self, data: DataConfig) -> None:
-        if data.root is None:
-            raise InputError(f"Set data.root to the MorphoMNIST folder. {files.HOW_TO_GET}")
-        self._data, self._root = data, data.root
+def _root_of(data: DataConfig) -> str:
+    if data.root is None:
+        raise InputError(f"Set data.root to the MorphoMNIST folder. {files.HOW_TO_GET}")
+    return data.root
+
+
+class MorphoMnistSource(Source):
+    takes = ("image_column",)
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self._root = _root_of(config.data)
+
+    @classmethod
+    def image_set(cls, data: DataConfig, column: str) -> AbstractContextManager[ImageSet]:
+        root, parts = _root_of(data), {}
+        for split, name in _PACK_TABLES.items():
+            images, table = files.read_split(root, split)
+            table[column] = f"{split}/" + table.index.astype(str)
+            parts[name] = Part(f"the {split} split of {root}", table, list(images))
+        return nullcontext(ImageSet(parts, column))
 
     def _read(self, split: str) -> Split:
         if is_pack(self._root):
@@ -34,17 +53,17 @@ class MorphoMnistSource:
 
     def training(self) -> tuple[Split, Split]:
         # From the end of the file, because redrawings of one digit are adjacent.
-        return hold_out(self._read("train"), self._data.validation_share, None)
+        return hold_out(self._read("train"), self.data.validation_share, None)
 
     def test(self) -> TestSet:
         split = self._read("t10k")
         judges: list[Judge] = [Measured()]
-        if self._data.mnist is not None:
-            digits, labels = sources.load_mnist(self._data.mnist, ["t10k"])["t10k"]
+        if self.data.mnist is not None:
+            digits, labels = sources.load_mnist(self.data.mnist, ["t10k"])["t10k"]
             if not np.array_equal(labels, split.table["digit"]):
                 raise InputError(
                     f"The test images in {self._root} were not drawn from the digits in "
-                    f"{self._data.mnist}. Leave out data.mnist."
+                    f"{self.data.mnist}. Leave out data.mnist."
                 )
             judges.append(TrueImage(digits))
         return TestSet(split, judges)
