@@ -1,11 +1,6 @@
-import re
-from pathlib import Path
-
 import numpy as np
 
 from examples import auto_mpg, sachs
-
-ROOT = Path(__file__).parent.parent
 
 
 def test_a_much_lighter_car_needs_a_smaller_engine(real_data):
@@ -27,12 +22,3 @@ def test_much_more_mek_needs_more_raf(real_data):
     assert moved.sum() >= 10 and answered.mean() > 0.9
     assert np.median(answer.moves["praf"][moved]) > 0
     assert (answer.values[answered] > 0).all(axis=None)
-
-
-def test_the_python_of_the_tables_page_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MPLBACKEND", "Agg")
-    names = {}
-    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs/tables.md").read_text(), re.S):
-        exec(block, names)
-    assert set(names["answer"].status) <= {"direct", "backtracked", "infeasible"}

@@ -21,6 +21,7 @@ def teams():
     rng = np.random.default_rng(0)
     team = np.repeat(["p", "q"], 150)
     x = np.where(team == "p", 100 * rng.beta(1, 4, 300), rng.normal(52, 5, 300))
+    x[0] = 150  # so that the bound does not hide how far team q has to go
     return pd.DataFrame({"x": x, "job": rng.choice([*"abc"], 300), "team": team})
 
 
@@ -55,7 +56,7 @@ def test_saved_levels_give_the_same_advice(teams, grouped, tmp_path):
     assert again.draws().equals(grouped.draws())
     assert again.levels.summary().equals(grouped.levels.summary())
     with pytest.raises(ncf.InputError, match="other training rows"):
-        explain(teams.head(100), fitted_levels=path)
+        explain(teams.tail(100), fitted_levels=path)
     torch.save(torch.load(path) | {"version": 2}, path)
     with pytest.raises(ncf.InputError, match="format version 2"):
         explain(teams, fitted_levels=path)
@@ -78,7 +79,8 @@ def test_consequences_follow_the_graph_and_are_natural(chain, chain_table):
 
     advice = ncf.explain(model, rows, chain_table, scm=chain, indirect="z", eps=0.01, **SHORT)
     options, old = advice.options, rows.loc[advice.options.index.get_level_values(0)]
-    assert set(advice.status) == {"found"}
+    # z follows y with its own noise, which in one row is unnatural already.
+    assert (advice.status == "found").equals(chain.noise(rows)["z"].abs() < 2.576)
     assert (model(options) >= 0.5).all() and not advice.actions["z"].any()
     assert (chain.noise(options).abs() < 2.576).all(axis=None)
     assert advice.actions["x"].any() and advice.actions["y"].any()
@@ -90,7 +92,7 @@ def test_consequences_follow_the_graph_and_are_natural(chain, chain_table):
 
     held = ncf.explain(model, rows, chain_table, scm=chain, indirect="z", fixed="x", **SHORT)
     assert held.options["x"].tolist() == rows["x"][held.options.index.get_level_values(0)].tolist()
-    assert set(held.status[rows["z"] < -3]) == {"not_found"} != set(held.status)
+    assert set(held.status[rows["x"] < -1]) == {"not_found"} != set(held.status)
     with pytest.raises(ncf.InputError, match="column 'y': recourse through an SCM needs a value"):
         ncf.explain(model, rows.assign(y=np.nan), chain_table, scm=chain)
 

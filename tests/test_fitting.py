@@ -36,3 +36,20 @@ def test_empty_cells_are_counted_and_values_on_a_bound_fit(capsys):
 def test_a_constant_column_is_named():
     with pytest.raises(ValueError, match="'y' is constant"):
         ncf.fit(pd.DataFrame({"x": range(50), "y": 1}), ["x -> y"], verbose=False)
+
+
+def test_a_declared_line_is_least_squares_even_on_a_curve(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(5, 2, 500), "kind": rng.choice([*"ab"], 500)})
+    table["y"] = table["x"] ** 2 + 4 * (table["kind"] == "b") + rng.normal(size=500)
+    table["count"] = (20 + 2 * table["x"] + rng.normal(size=500)).round()
+    graph, kinds = ["x -> y", "kind -> y", "x -> count"], {"y": "linear", "count": "linear"}
+    ncf.fit(table, graph, mechanisms={"kinds": kinds}, verbose=False).save(tmp_path)
+    answer = ncf.load(tmp_path).counterfactual(table, {"x": ncf.shifted(1)}, "do")
+    design = np.column_stack([table["x"], table["kind"] == "b", np.ones(500)])
+    slope = np.linalg.lstsq(design, table["y"])[0][0]
+    assert np.allclose(answer.values["y"] - table["y"], slope)
+    assert (answer.values["count"] - table["count"]).mean() == pytest.approx(2, abs=0.1)
+    for kinds in ({"kind": "linear"}, {"y": "lasso"}):
+        with pytest.raises(ncf.InputError, match=r"The mechanism of the .* Choose from"):
+            ncf.fit(table, graph, mechanisms={"kinds": kinds})

@@ -60,11 +60,13 @@ def test_tone_starts_with_the_median_of_the_bright_pixels():
     assert torch.equal(tone(images.float().requires_grad_()), tone(images))
 
 
+@pytest.mark.parametrize("pooling", ["flatten", "attention"])
 @pytest.mark.parametrize("architecture", ["residual", "plain"])
 @pytest.mark.parametrize("shape", [(1, 28, 28), (3, 70, 45), (1, 1, 1)])
-def test_a_predictor_takes_any_shape_and_trains_every_parameter(architecture, shape):
+def test_a_predictor_takes_any_shape_and_trains_every_parameter(architecture, pooling, shape):
     torch.manual_seed(0)
-    predictor = Predictor(PredictorConfig(architecture=architecture, width=4), shape, LAYOUT)
+    config = PredictorConfig(architecture=architecture, pooling=pooling, width=4)
+    predictor = Predictor(config, shape, LAYOUT)
     images = torch.randint(256, (3, *shape), dtype=torch.uint8)
     images[0] = 0
     assert predictor.features(images).shape == (3, predictor.config.hidden)

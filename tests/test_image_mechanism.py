@@ -21,6 +21,7 @@ VARIANTS = {
     "vae": {"kind": "vae"},
     "mediator": {"levels": LEVELS, "latents": "mediator"},
     "exogenous": {"levels": LEVELS, "latents": "exogenous"},
+    "sprites": {"sprites": 2, "harmonics": 2, "likelihood": "density", "pixel_noise": "in_place"},
     "pooled": {
         "levels": LEVELS,
         "latents": "exogenous",
@@ -83,7 +84,7 @@ def test_every_parameter_gets_a_finite_gradient(settings, autocast):
         assert parameter.grad is not None and parameter.grad.isfinite().all(), name
 
 
-@pytest.mark.parametrize("variant", ["hvae", "vae", "exogenous", "pooled"])
+@pytest.mark.parametrize("variant", ["hvae", "vae", "exogenous", "sprites", "pooled"])
 @pytest.mark.parametrize("shape", [(1, 28, 28), (3, 40, 56), (4, 67, 5), (1, 1, 1)])
 def test_a_null_change_with_all_pixel_noise_returns_the_image(variant, shape):
     mechanism, images, context, random = build(shape, latent_temperature=1, **VARIANTS[variant])

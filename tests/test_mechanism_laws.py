@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from lightning_ncf.config.variables import MechanismConfig
-from lightning_ncf.scm.categorical import Categorical
+from lightning_ncf.scm.attributes import MECHANISMS
 from lightning_ncf.scm.conditionals import Nominal, Ordered
 from lightning_ncf.scm.flow import Flow
 from lightning_ncf.scm.randomness import RowRandom
@@ -20,6 +20,7 @@ KINDS = {
     "censored": ({"limits": (0, INF), "censored": True}, Warp()),
     "whole": ({"type": "whole", "limits": (0, INF)}, Warp(low=-1, bends=(-0.5, INF))),
     "ordinal": ({"type": "ordinal", "limits": (0, 3)}, Thresholds(first=0, cuts=(-1, 0.5, 0.8))),
+    "linear": ({"mean": 3.0, "std": 2.0}, None),
     "categorical": ({"type": "categorical", "levels": ("a", "b", "c")}, None),
 }
 
@@ -34,7 +35,7 @@ def case(request):
     fields, warp = KINDS[kind]
     torch.manual_seed(0)
     parents = [Variable(name="x")] if place == "child" else []
-    build = Flow if warp else Categorical
+    build = MECHANISMS.get(kind, Flow)
     mechanism = build(Variable(name="v", **fields), parents, MechanismConfig(hidden=8))
     if warp:
         mechanism.restructure(warp=warp)

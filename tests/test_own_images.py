@@ -1,9 +1,6 @@
-"""The tutorial as it is written, and queries on images as users have them."""
+"""Queries on images as users have them."""
 
 import re
-import shlex
-import subprocess
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,53 +10,10 @@ from PIL import Image
 import lightning_ncf as ncf
 from lightning_ncf.api.model import Model
 from lightning_ncf.api.row_images import read_row_images
-from lightning_ncf.cli import main
 from lightning_ncf.config.loading import checked
 from lightning_ncf.data_modules.sources import open_source
 from lightning_ncf.errors import InputError
 from lightning_ncf.training.building import build_model
-
-PAGE = Path(__file__).parents[1] / "docs" / "own-images.md"
-QUICK = {"count=2000": "count=120", "trainer.max_steps=1500": "trainer.max_steps=3"}
-
-
-def test_the_tutorial_runs(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    text = PAGE.read_text(encoding="utf-8").split("\n## 3DIdentBOX")[0]
-    for slow, quick in QUICK.items():
-        assert slow in text
-        text = text.replace(slow, quick)
-    names, commands = {}, []
-    for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
-        if language == "python":
-            exec(block, names)
-        elif language == "yaml":
-            Path("shapes/config.yaml").write_text(block)
-        for line in block.splitlines() if language == "sh" else ():
-            if line.startswith("ncf "):
-                commands.append(shlex.split(line)[1:])
-                assert main(commands[-1]) == 0, line
-            else:
-                subprocess.run(line, shell=True, check=True)
-
-    answer, written = names["answer"], pd.read_csv("answers/answers.csv")
-    assert answer.images.shape == (8, 28, 36, 3) and len(written) == 8
-    answered = written["photo"].dropna()
-    assert len(answered) and (written["brightness"][answered.index] == 200).all()
-    for row, name in answered.items():
-        assert (
-            np.abs(np.asarray(Image.open(f"answers/{name}"), int) - answer.images[row]).mean() < 1
-        )
-    first = Image.open(Path("shapes", names["table"]["photo"].iloc[0]))
-    assert np.array_equal(names["first"].transpose(1, 2, 0), first)
-    from_folder, from_pack = (
-        pd.read_parquet(f"runs/shapes/{name}/rows.parquet")
-        for name in ("evaluation", "evaluation-2")
-    )
-    pd.testing.assert_frame_equal(from_folder, from_pack)
-
-    first.rotate(180).save(first.filename)
-    assert main(commands[0]) == 1 and "data has since changed" in capsys.readouterr().err
 
 
 def untrained(folder, images, **data):

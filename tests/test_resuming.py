@@ -121,6 +121,8 @@ def test_signals_in_validation_and_after_training_give_status_75(config, whole, 
 
 
 def test_ctrl_c_in_fit_reaches_the_caller(chain_table):
+    # A shell starts background jobs with SIGINT ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with (
         at("attributes", 1, lambda: signal.raise_signal(signal.SIGINT)),
         pytest.raises(KeyboardInterrupt),

@@ -22,7 +22,7 @@ class Consequences:
     def __init__(self, scm: AttributeSCM, space: FeatureSpace, fixed: Tensor, eps: float) -> None:
         self._scm, self._space, self._fixed = scm, space, fixed
         self._naturalness = Naturalness(eps)
-        self._device = next(scm.parameters(), torch.zeros(0)).device
+        self._device = scm.device
         nodes = scm.graph.nodes
         self._columns = dict(zip(nodes, space.positions(nodes, "the SCM"), strict=True))
         # For each level of a feature, the SCM's own value.

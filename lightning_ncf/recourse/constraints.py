@@ -125,8 +125,7 @@ class Constraints:
             return
         for text in list(texts):
             if not self._can_hold([other for other in texts if other != text]):
-                continue
-            texts.remove(text)
+                texts.remove(text)
         raise InputError(
             f"No option can obey {listing(texts)} together with the ranges and the fixed, "
             "increasing and decreasing features. Loosen one of them."

@@ -20,6 +20,9 @@ from lightning_ncf.recourse.posterior import Posterior, level_probabilities, wit
 from lightning_ncf.scm.deep import seeded
 from lightning_ncf.scm.randomness import RowRandom
 
+# Each sweep redraws a category with a chance of a quarter.
+_SWEEPS_PER_CATEGORY = 6
+
 
 def levels_model(hierarchy: Hierarchy) -> Parameters:
     """The population, and its groups if it has any. The site is on the real line."""
@@ -107,7 +110,7 @@ def _row_chain(posterior: Posterior, seed: int) -> tuple[Tensor, Tensor, Tensor]
     def move_levels(kernel: NUTS, sites: dict[str, Tensor]) -> None:
         position, codes = sites["position"][None, None], history[-1]
         state = State(position, codes, posterior.given(codes)(position))
-        for sweep in range(codes.shape[-1]):
+        for sweep in range(_SWEEPS_PER_CATEGORY * codes.shape[-1]):
             now = random.at(torch.tensor([len(history)])).fork(str(sweep))
             state = metropolis_step(posterior, state, tuning, now, moves_numbers=False)[0]
         history.append(state.codes)

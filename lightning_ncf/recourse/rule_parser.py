@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import NoReturn
 
 from lightning_ncf.errors import InputError, listing
-from lightning_ncf.recourse.rules import COMPARISONS, Comparison, Junction, Rule, Term
+from lightning_ncf.recourse.rules import COMPARISONS, ROUNDING, Comparison, Junction, Rule, Term
 from lightning_ncf.recourse.space import FeatureSpace
 
 _MOST_CHARACTERS, _MOST_NESTING = 1000, 50
@@ -32,8 +32,12 @@ class _Sum:
         return _Sum({t: w * factor for t, w in self.weights.items()}, self.constant * factor)
 
     def plus(self, other: "_Sum") -> "_Sum":
-        added = {term: self.weights.get(term, 0) + w for term, w in other.weights.items()}
-        return _Sum(self.weights | added, self.constant + other.constant)
+        added = {term: _add(self.weights.get(term, 0), w) for term, w in other.weights.items()}
+        return _Sum(self.weights | added, _add(self.constant, other.constant))
+
+
+def _add(first: float, second: float) -> float:
+    return 0.0 if abs(first + second) < ROUNDING * abs(first) else first + second
 
 
 def parse_rule(text: str, space: FeatureSpace) -> Rule:

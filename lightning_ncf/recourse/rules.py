@@ -17,7 +17,7 @@ COMPARISONS = {
 }
 OPPOSITES = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 # Sums that differ by less than this share of their terms are equal: 0.1 + 0.2 is 0.3.
-_ROUNDING = 1e-14
+ROUNDING = 1e-14
 
 # A feature's position, and whether its value is the one before the change.
 Term = tuple[int, bool]
@@ -41,7 +41,7 @@ class Comparison:
         for (j, is_old), weight in self.weights.items():
             term = weight * (old if is_old else new)[..., j]
             total, size, reach = total + term, size + term.abs(), reach + abs(weight) * span[j]
-        total = total.masked_fill(total.abs() < _ROUNDING * size, 0)
+        total = total.masked_fill(total.abs() < ROUNDING * size, 0)
         holds = COMPARISONS[self.sign](total, 0) | total.isnan()
         return (1 + (total.abs() / reach).nan_to_num().clamp(max=10)).masked_fill(holds, 0)
 

@@ -50,6 +50,10 @@ class AttributeSCM(nn.Module):
     def __getitem__(self, name: str) -> Mechanism:
         return self._by_name[name]
 
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters(), torch.zeros(0)).device
+
     def learned(self) -> list[LearnedMechanism]:
         return [each for each in self._by_name.values() if isinstance(each, LearnedMechanism)]
 
@@ -78,7 +82,7 @@ class AttributeSCM(nn.Module):
     def sample(self, random: RowRandom) -> Values:
         values: Values = {}
         for name in self.graph.nodes:
-            values[name] = self[name](values).quantile(random.normal(name))
+            values[name] = self[name](values).quantile(random.normal(name).to(self.device))
         return values
 
 

@@ -54,7 +54,7 @@ class LearnedMechanism(Mechanism):
         return -self.log_prob(values)
 
     def settle(self, train: Values, held_out: Values) -> None:
-        raise NotImplementedError
+        """Last changes, with the held-out rows in view."""
 
     def describe(self) -> str:
         raise NotImplementedError
