@@ -51,8 +51,12 @@ class Equation(Mechanism):
 
     def forward(self, values: Values) -> Ordered:
         causes = [values[parent.name] for parent in self.parents]
+        # On CUDA, addcmul refuses the CPU scalars that other operations take.
+        device = next((column.device for column in values.values()), None)
         loc, scale = (
-            term(*causes) if callable(term) else torch.tensor(term, dtype=torch.float64)
+            term(*causes)
+            if callable(term)
+            else torch.tensor(term, dtype=torch.float64, device=device)
             for term in self._terms
         )
         return Ordered(self.variable, loc, scale, self._warp)
