@@ -60,7 +60,9 @@ class Evaluation(pl.Callback):
         self.results: Results | None = None
 
     def _evaluator(self, rows: Rows, device: torch.device) -> Evaluator:
-        node, reader = self.model.to(device).image, self._judged_by.to(device).image
+        # Weights that move in Lightning's inference mode are useless to autograd ever after.
+        with torch.inference_mode(False):
+            node, reader = self.model.to(device).image, self._judged_by.to(device).image
         judges: list[builtin.Judge] = []
         if rows.images is not None and node is not None and reader is not None:
             judges = [kind(reader if kind in _READERS else node) for kind in self.image_judges]
