@@ -12,7 +12,6 @@ import torch
 from pyro.infer import MCMC, NUTS
 from torch import Tensor
 
-from lightning_ncf.config.recourse import RecourseSettings
 from lightning_ncf.recourse.chains import Chains
 from lightning_ncf.recourse.hierarchy import Hierarchy, Parameters
 from lightning_ncf.recourse.kernels import State, Tuning, draw_codes, metropolis_step
@@ -52,10 +51,10 @@ def row_model(posterior: Posterior, hierarchy: Hierarchy | None = None, level: i
 
 
 def _run(
-    model: Callable[[], Any], settings: RecourseSettings, seed: int, hook: Callable | None = None
+    model: Callable[[], Any], target: Hierarchy | Posterior, seed: int, hook: Callable | None = None
 ) -> tuple[dict[str, Tensor], Tensor]:
     """One chain's draws, and its step size, acceptance and divergences."""
-    kernel, sizes = NUTS(model), []
+    settings, kernel, sizes = target.settings, NUTS(model), []
 
     def after_step(kernel: NUTS, sites: dict[str, Tensor], stage: str, turn: int) -> None:
         sizes.append(kernel.step_size)
@@ -63,7 +62,7 @@ def _run(
             hook(kernel, sites)
 
     run = MCMC(kernel, settings.draws, settings.warmup, hook_fn=after_step, disable_progbar=True)
-    with seeded(seed, "nuts"), torch.enable_grad():
+    with seeded(seed, "nuts", target.device), torch.enable_grad():
         run.run()
     (report,) = run._diagnostics
     figures = [sizes[-1], report["acceptance rate"], len(report["divergences"])]
@@ -81,9 +80,8 @@ def _seeds(random: RowRandom, chains: int) -> list[int]:
 
 
 def nuts_on_levels(hierarchy: Hierarchy, random: RowRandom) -> Chains:
-    settings = hierarchy.settings
-    seeds = _seeds(random, settings.chains)
-    runs = [_run(lambda: levels_model(hierarchy), settings, seed) for seed in seeds]
+    seeds = _seeds(random, hierarchy.settings.chains)
+    runs = [_run(lambda: levels_model(hierarchy), hierarchy, seed) for seed in seeds]
     position = [sites["levels"] for sites, _ in runs]
     return _as_chains(position, [each[:, :0] for each in position], [each for _, each in runs])
 
@@ -114,6 +112,6 @@ def _row_chain(posterior: Posterior, seed: int) -> tuple[Tensor, Tensor, Tensor]
         kernel.clear_cache()
 
     has_levels = history[0].shape[-1] > 0
-    sites, figures = _run(model, settings, seed, move_levels if has_levels else None)
+    sites, figures = _run(model, posterior, seed, move_levels if has_levels else None)
     codes = torch.cat(history)[-settings.draws :, 0].expand(settings.draws, -1)
     return sites["position"], codes, figures

@@ -29,10 +29,16 @@ def derive_seed(seed: int, purpose: str, *counters: int) -> int:
 
 
 @contextmanager
-def seeded(seed: int, purpose: str) -> Iterator[None]:
-    """Seed torch for one purpose, and leave the caller's random state as it was."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(derive_seed(seed, purpose))
+def seeded(seed: int, purpose: str, device: torch.device | None = None) -> Iterator[None]:
+    """Seed the CPU and `device` for one purpose, and leave the caller's random state as it was."""
+    gpus = [device.index] if device is not None and device.type == "cuda" else []
+    # Forking a GPU starts CUDA, which fills `default_generators`.
+    with torch.random.fork_rng(devices=gpus):
+        for generator in (
+            torch.default_generator,
+            *(torch.cuda.default_generators[i] for i in gpus),
+        ):
+            generator.manual_seed(derive_seed(seed, purpose))
         yield
 
 

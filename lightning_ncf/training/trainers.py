@@ -93,11 +93,7 @@ def fit_plan(
         evaluation_batch_size=_IMAGE_VALIDATION_BATCH if has_images else len(validation),
         seed=derive_seed(plan.seed, plan.name),
     )
-    with (
-        job(config) if config.ranks > 1 else nullcontext(),
-        quiet_lightning(),
-        seeded(plan.seed, plan.name),
-    ):
+    with job(config) if config.ranks > 1 else nullcontext(), quiet_lightning():
         trainer = make_trainer(
             config,
             plan.name,
@@ -113,7 +109,8 @@ def fit_plan(
         )
         newest = from_first_rank(lambda: files.points()[-1:] if files else [])
         try:
-            trainer.fit(plan.train(), datamodule=data, ckpt_path=next(iter(newest), None))
+            with seeded(plan.seed, plan.name, trainer.strategy.root_device):
+                trainer.fit(plan.train(), datamodule=data, ckpt_path=next(iter(newest), None))
         except torch.OutOfMemoryError as error:
             raise InputError(
                 f"Stage {plan.name} ran out of GPU memory. Free the GPU, or start a run with a "
