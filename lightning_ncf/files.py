@@ -9,6 +9,7 @@ from pathlib import Path
 _REMEDIES = {
     **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "Free some space"),
     **dict.fromkeys((errno.EROFS, errno.EACCES, errno.EPERM), "Make the folder writable"),
+    errno.ENOLCK: "Use a file system that has locks",
 }
 
 

@@ -1,7 +1,7 @@
 """Named locks on the parts of a run. The system releases them when their process ends."""
 
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
@@ -14,25 +14,31 @@ class Locks:
         self.folder = folder
         self._held: dict[str, BaseFileLock] = {}
 
-    def door(self) -> BaseFileLock:
+    @contextmanager
+    def door(self) -> Iterator[None]:
         """A lock to wait for, and to hold while taking others or changing what jobs share."""
-        return self._lock("run")
+        lock = self._acquire("run", blocking=True)
+        try:
+            yield
+        finally:
+            lock.release()
 
     def take(self, name: str) -> bool:
         """Whether this job now holds the lock. It does not wait."""
         if name not in self._held:
             with suppress(Timeout):
-                (lock := self._lock(name)).acquire(blocking=False)
-                self._held[name] = lock
+                self._held[name] = self._acquire(name, blocking=False)
         return name in self._held
 
     def release(self, keep: Collection[str] = ()) -> None:
         for name in self._held.keys() - set(keep):
             self._held.pop(name).release()
 
-    def _lock(self, name: str) -> BaseFileLock:
-        path = self.folder / f"{name}.lock"
+    def _acquire(self, name: str, blocking: bool) -> BaseFileLock:
+        """Only filelock may make the file: where there is no flock, its presence is the lock."""
+        # Resolved, as filelock names it in its errors.
+        path = self.folder.resolve() / f"{name}.lock"
         with writing(path):
             self.folder.mkdir(parents=True, exist_ok=True)
-            path.open("a").close()
-        return FileLock(path)
+            (lock := FileLock(path)).acquire(blocking=blocking)
+        return lock
