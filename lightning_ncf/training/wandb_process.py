@@ -25,6 +25,8 @@ class WandbProcess:
         home.mkdir(exist_ok=True)
         environment = {
             "WANDB_ERROR_REPORTING": "false",
+            # Unset, W&B asks Kubernetes for the pod's image with the pod's token, even offline.
+            "WANDB_DOCKER": "",
             # Tables and models wait here for their upload; W&B would put them in the user's home.
             "WANDB_DATA_DIR": str(home),
             "WANDB_CACHE_DIR": str(home / "cache"),

@@ -90,7 +90,7 @@ def _start(folder: Path, settings: WandbConfig, job: Entry) -> Any:
             console="off",
             host="",
             disable_git=True,
-            disable_code=True,
+            save_code=False,
             label_disable=True,
             sagemaker_disable=True,
             x_disable_meta=True,
