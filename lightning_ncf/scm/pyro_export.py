@@ -37,7 +37,7 @@ class _OrderedDistribution(dist.TorchDistribution):
             else constraints.interval(low, high)
         )
 
-    def expand(self, batch_shape: Any, _instance: Any = None) -> "_OrderedDistribution":
+    def expand(self, batch_shape: Any, _instance: Any = None) -> Any:
         return _OrderedDistribution(self._conditional, torch.Size(batch_shape))
 
     def rsample(self, sample_shape: Any = ()) -> Tensor:
