@@ -58,7 +58,7 @@ def test_moving_a_sprites_frame_shifts_its_picture():
     torch.manual_seed(0)
     architecture = Architecture.of(ImageModelConfig(sprites=1), (3, 32, 32))
     sprites, ground = Sprites(architecture, 2), torch.zeros(1, 3, 32, 32)
-    inputs = (torch.randn(1, architecture.levels[-1].width), torch.randn(1, 2))
+    inputs = (torch.randn(1, architecture.levels[-1].width), torch.randn(1, 32), torch.randn(1, 2))
     before = sprites(ground, *inputs)
     sprites.frames.bias[1] += 3 / sprites.reach
     assert before.max() > 20

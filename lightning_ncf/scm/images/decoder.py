@@ -139,7 +139,7 @@ class Decoder(nn.Module):
         prior_state = None
         if self.prior_start is not None:
             prior_state = self.prior_start.to(state.dtype).expand_as(state)
-        number = 0
+        number, scores = 0, []
         for depth in reversed(range(len(self.levels))):
             level = cast(DecoderLevel, self.levels[depth])
             if depth == len(self.levels) - 2:
@@ -157,6 +157,8 @@ class Decoder(nn.Module):
                     posterior = Gaussian.of(block.posterior(seen, condition))
                 latents = choose(Site(number, prior, posterior))
                 number += 1
+                if self.sprites is not None and depth == len(self.levels) - 1:
+                    scores.append(prior.score(latents))
                 if block.to_prior_state is not None:
                     prior_state = prior_state + block.to_prior_state(latents)
                 state = state + block.to_state(latents)
@@ -166,4 +168,5 @@ class Decoder(nn.Module):
         pixels = self.head(state, condition)
         if self.sprites is None:
             return pixels
-        return Gaussian(self.sprites(pixels.mean, top, condition), pixels.scale)
+        mean = self.sprites(pixels.mean, top, torch.cat(scores, dim=1), condition)
+        return Gaussian(mean, pixels.scale)

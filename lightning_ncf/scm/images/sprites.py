@@ -23,6 +23,9 @@ class Sprites(nn.Module):
 
     Each has a centre, a size, colours and an opacity, all from the parents and the top latents,
     and is written as in DRAW (Gregor et al. 2015). A sprite of no use turns transparent.
+
+    Its frame is a term in the parents plus one in the latents' standard scores. So a change moves
+    it only as far as it moves all sprites, and the latents cannot mean another place afterwards.
     """
 
     rim: Tensor
@@ -34,8 +37,9 @@ class Sprites(nn.Module):
         # In pixels: a sprite starts half as wide as the image.
         self.reach = max(self.size) / 4
         self.sides = (_SKETCH_SIDE, min(_MOST_DETAIL_SIDE, math.ceil(3 * self.reach)))
-        inputs = architecture.levels[-1].width + condition_size
-        self.frames = initialised(nn.Linear(inputs, 3 * self.count), 0.02)
+        top = architecture.levels[-1]
+        inputs, scores = top.width + condition_size, top.latent_blocks * top.latent_channels
+        self.frames = initialised(nn.Linear(scores + condition_size, 3 * self.count), 0.02)
         hidden = (nn.Linear(inputs, _HIDDEN), nn.SiLU(), nn.Linear(_HIDDEN, _HIDDEN), nn.SiLU())
         self.trunk = initialised(nn.Sequential(*hidden), 1.4)
         # At first a sprite is a round blob, which settles on an object sooner than a square.
@@ -46,10 +50,9 @@ class Sprites(nn.Module):
             for side, gain in zip(self.sides, (0.05, 0.0), strict=True)
         )
 
-    def forward(self, ground: Tensor, top: Tensor, condition: Tensor) -> Tensor:
+    def forward(self, ground: Tensor, top: Tensor, scores: Tensor, condition: Tensor) -> Tensor:
         """`ground`, grey levels [B, C, H, W], with the sprites laid over it."""
-        inputs = torch.cat([top.flatten(1), condition], dim=1)
-        hidden = self.trunk(inputs)
+        hidden = self.trunk(torch.cat([top.flatten(1), condition], dim=1))
         sketch, detail = (
             rearrange(content(hidden).float(), "b (k c i j) -> b (k c) i j", k=self.count, i=s, j=s)
             for content, s in zip(self.contents, self.sides, strict=True)
@@ -60,7 +63,8 @@ class Sprites(nn.Module):
             content = (grow @ sketch @ grow.T + detail).unflatten(1, (self.count, -1))
             opacity = torch.sigmoid(_SHARPNESS * content[:, :, :1] + self.rim)
             layers = torch.cat([opacity, opacity * 128 * (content[:, :, 1:] + 0.5)], dim=2)
-            y, x, log_size = self.frames(inputs.float())[:, :, None].chunk(3, dim=1)
+            frames = self.frames(torch.cat([scores.flatten(1), condition.float()], dim=1))
+            y, x, log_size = frames[:, :, None].chunk(3, dim=1)
             rows, columns = (
                 self._weights(centre, log_size, pixels)
                 for centre, pixels in zip((y, x), self.size, strict=True)
