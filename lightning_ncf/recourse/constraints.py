@@ -113,7 +113,7 @@ class Constraints:
                 for level, weight in levels.items():
                     weights[j, self.space.features[j].position(level, role)] = weight
         for j in self.space.levelled:
-            low, high = self._limits[j].clamp(0, sizes[j]).long().tolist()
+            low, high = self._limits[j].clamp(0, int(sizes[j])).long().tolist()
             if not weights[j, low : high + 1].any():
                 raise InputError(f"Every level that {self.space.names[j]!r} may take is forbidden.")
         return weights

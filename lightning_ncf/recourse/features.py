@@ -66,7 +66,8 @@ def infer_feature(name: str, column: pd.Series, settings: RecourseSettings) -> F
         declared = Declaration(type="continuous")
     variable = _variable(name, known, declared)
     if variable.levels:
-        return Feature(**variable.model_dump() | {"observed": (0, len(variable.levels) - 1)})
+        observed = (0, len(variable.levels) - 1)
+        return Feature(**variable.model_dump(exclude={"observed"}), observed=observed)
     numbers = as_numbers(known)
     mad = _spread(numbers)
     return Feature(
@@ -98,8 +99,8 @@ def _variable(name: str, known: pd.Series, declared: Declaration | None) -> Vari
         return Variable(name=name, type=declared.type, levels=declared.levels)
     if known.dtype.kind not in "iuf":
         return Variable(name=name, type="categorical", levels=(only,))
-    kind = "continuous" if known.dtype.kind == "f" else "whole"
-    return Variable(name=name, type=kind, observed=(only, only))
+    is_float = known.dtype.kind == "f"
+    return Variable(name=name, type="continuous" if is_float else "whole", observed=(only, only))
 
 
 def _spread(numbers: np.ndarray) -> float:

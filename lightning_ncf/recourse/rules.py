@@ -37,7 +37,7 @@ class Comparison:
     def breach(self, new: Tensor, old: Tensor, span: Tensor) -> Tensor:
         """0 where the rule holds. Elsewhere 1, plus how far off it is as a share of the range."""
         total = torch.full(new.shape[:-1], self.constant, dtype=torch.float64)
-        size, reach = total.abs(), 1e-300
+        size, reach = total.abs(), span.new_tensor(1e-300, dtype=torch.float64)
         for (j, is_old), weight in self.weights.items():
             term = weight * (old if is_old else new)[..., j]
             total, size, reach = total + term, size + term.abs(), reach + abs(weight) * span[j]
