@@ -74,6 +74,7 @@ def test_moving_a_sprites_frame_shifts_its_picture():
         (SIZE, 0.1, (3, 3.15), (3, 3.15), "unclear", False),
         (SIZE, 0.1, (3, 3.15), (3, 6), "no", False),
         (SIZE, 0.1, (3, 3), (3, 3.5), "unclear", True),
+        (SIZE, 0.01, (3, 3), (3, 3.05), "unclear", False),
         # The judge misreads the factual image just as much.
         (SIZE, 0.1, (3, 3), (3.5, 3.5), "unclear", False),
         (ANGLE, 5, (180, 359), (180, 2), "yes", False),

@@ -68,13 +68,6 @@ def test_the_change_is_drawn_and_the_position_stays(model, rows, change):
     off, idle = (
         np.abs(each.astype(int) - truth).mean() for each in (images, shapes.draw(rows[answered]))
     )
-    print(
-        errors.round(3).to_dict(),
-        off,
-        idle,
-        answer.verdict["took_change"].value_counts().to_dict(),
-        answer.verdict["also_moved"].value_counts().to_dict(),
-    )
     assert answered.mean() > 0.95
     assert errors["x"] < 0.25 and errors["y"] < 0.25
     assert errors["radius"] < 0.15 and errors["level"] < 3

@@ -108,6 +108,9 @@ class PredictorConfig(Section):
     blur: float = Field(
         default=0.5, ge=0, le=1, description="The strongest blur of a training image."
     )
+    grain: float = Field(
+        default=0.0, ge=0, le=1, description="The strongest noise, as a share of a pixel's level."
+    )
 
 
 class FineTuningConfig(Section):

@@ -18,7 +18,7 @@ from lightning_ncf.graph import Graph, as_graph
 _PRESETS = Path(__file__).parents[1] / "configs"
 _RUN_PATHS = ("graph", *(f"data.{key}" for key in PATH_KEYS))
 # For a user's own images, in which an object may lie anywhere and move when a cause changes.
-_ATTENTIVE = {"pooling": "attention", "patch": 4, "width": 32}
+_ATTENTIVE = {"pooling": "attention", "patch": 4, "width": 32, "grain": 0.03}
 _OWN_IMAGES: dict[str, Any] = {
     "image": {
         "sprites": 1,

@@ -16,6 +16,8 @@ _UNCLEAR, _YES, _PARTLY, _NO = range(len(GRADES))
 _TOLERATED_SHARE = 0.99
 _CLOSE_ENOUGH = 0.1
 _WORST_CLASS_ERROR = 0.2
+# In standard deviations. On clean images a judge sees moves far too small to matter.
+_LEAST_DRIFT = 0.1
 
 
 class Reading(NamedTuple):
@@ -52,5 +54,7 @@ def assess(
     # An unchanged image could pass such a small change, so it earns no yes.
     is_slight = (change <= 2 * tolerance) & (miss <= change + tolerance)
     grade[is_slight | (change == 0)] = _UNCLEAR
+    if not parent.levels:
+        tolerance = max(tolerance, _LEAST_DRIFT * parent.std)
     drifted = (change == 0) & (gap(parent, *read) > tolerance) & (miss > tolerance)
     return Reading(read[1], grade, drifted)

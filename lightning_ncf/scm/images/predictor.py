@@ -41,6 +41,12 @@ def _blurred(levels: Tensor, strength: float) -> Tensor:
     return torch.lerp(levels, smooth, amount)
 
 
+def _grainy(levels: Tensor, strength: float) -> Tensor:
+    """Each image's pixels scaled by noise whose spread is a random part of `strength`."""
+    spread = strength * torch.rand(len(levels), 1, 1, 1, device=levels.device)
+    return levels * (1 + spread * torch.randn_like(levels))
+
+
 class Predictor(nn.Module):
     """Reads parents from images, as the judge of counterfactuals or as their guide.
 
@@ -102,8 +108,10 @@ class Predictor(nn.Module):
         """The training loss of all three heads.
 
         In training mode shapes are blurred at random, so that the soft edges of a generated image
-        do not read as a change of shape.
+        do not read as a change of shape. Grain does the same for its ripples and its tone.
         """
+        if self.training and self.config.grain:
+            images = _grainy(images.float(), self.config.grain)
         errors = self._errors(self._read(images, self.config.blur * self.training), context)
         stale = _RECORD_SPEED * self.error_record - errors.detach().clamp(min=1e-6).log()
         tracking = 1e-3 * stale.square().mean()
