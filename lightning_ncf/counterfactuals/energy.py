@@ -25,7 +25,7 @@ class Energy:
     """
 
     def __init__(self, query: Query, weights: dict[str, float]) -> None:
-        self.query, self.nodes = query, query.nodes
+        self.query, self.nodes, self.weights = query, query.nodes, weights
         self.widths = [query.scm.variables[name].width for name in self.nodes]
         self.factual = torch.column_stack([query.noise[name] for name in self.nodes])
         self.owner = torch.repeat_interleave(torch.tensor(self.widths, device=query.device))
@@ -85,23 +85,29 @@ class Energy:
 
     def mode(self, noise: Tensor, movable: Tensor | float = 1.0) -> Tensor:
         """Repeated linearisation, with a line search so a curved mechanism cannot derail it."""
-        least = self(noise)
-        shares = noise.new_tensor(_STEP_SHARES)[:, None, None]
-        active = torch.ones_like(least, dtype=torch.bool)
+        noise, least = noise.clone(), self(noise)
+        reach = (movable / self.weight).expand_as(noise)
+        rows = torch.arange(len(noise), device=noise.device)
         for _ in range(_ROUNDS):
-            miss, jacobian = self.linearise(noise)
-            spread = jacobian * (movable / self.weight)[..., None, :]
-            gram = spread @ jacobian.mT + torch.eye(miss.shape[1], device=miss.device) / _PENALTY
-            wanted = jacobian @ (noise - self.factual)[..., None] - miss[..., None]
-            goal = self.factual + (spread.mT @ torch.linalg.solve_ex(gram, wanted).result)[..., 0]
-            trials = torch.lerp(noise, goal, shares)
-            energy, best = self(trials).min(dim=0)
-            active = active & (energy < least * (1 - 1e-9))
-            if not active.any():
+            # Most rows settle in a few rounds, and need not wait for the last.
+            trial, energy = Energy(self.query[rows], self.weights)._step(noise[rows], reach[rows])
+            better = energy < least[rows] * (1 - 1e-9)
+            rows = rows[better]
+            if not len(rows):
                 break
-            trial = trials.take_along_dim(best[None, :, None], dim=0)[0]
-            noise, least = trial.where(active[:, None], noise), energy.where(active, least)
+            noise[rows], least[rows] = trial[better], energy[better]
         return noise
+
+    def _step(self, noise: Tensor, reach: Tensor) -> tuple[Tensor, Tensor]:
+        """The best point on the way to the linearised mode, and its energy."""
+        miss, jacobian = self.linearise(noise)
+        spread = jacobian * reach[:, None]
+        gram = spread @ jacobian.mT + torch.eye(miss.shape[1], device=miss.device) / _PENALTY
+        wanted = jacobian @ (noise - self.factual)[..., None] - miss[..., None]
+        goal = self.factual + (spread.mT @ torch.linalg.solve_ex(gram, wanted).result)[..., 0]
+        trials = torch.lerp(noise, goal, noise.new_tensor(_STEP_SHARES)[:, None, None])
+        energy, best = self(trials).min(dim=0)
+        return trials.take_along_dim(best[None, :, None], dim=0)[0], energy
 
     def largest_moves(self, noise: Tensor, count: int) -> Tensor:
         """A mask over the noise of the `count` variables that moved most."""
