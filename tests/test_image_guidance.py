@@ -12,6 +12,7 @@ from lightning_ncf.config.images import (
 from lightning_ncf.scm.images.correction import corrected
 from lightning_ncf.scm.images.fine_tuning import FineTuning
 from lightning_ncf.scm.images.mechanism import ImageMechanism
+from lightning_ncf.scm.images.parents import ANGLE, NUMBER, RADIUS
 from lightning_ncf.scm.images.predictor import Predictor
 from lightning_ncf.scm.images.tone import tone
 from lightning_ncf.scm.randomness import RowRandom
@@ -95,6 +96,9 @@ def test_only_a_class_that_was_changed_and_did_not_take_is_steered(guide):
 
 class Identity:
     """Reads an "image" whose pixels are its parents."""
+
+    def on_circles(self, context):
+        return context
 
     def shortfall(self, images, factual, target):
         return target - images.flatten(1)
@@ -185,3 +189,17 @@ def test_fine_tuning_helps_the_guide_and_keeps_the_elbo(guide):
     minimise([*mechanism.parameters(), *tuning.parameters()], tuning_loss, 60, 1e-3)
     assert miss() < 0.8 * before
     assert mechanism.loss(*random_bars(512)).loss < 1.02 * tuning.bound
+
+
+def test_correction_never_asks_the_decoder_for_a_point_off_an_angles_circle():
+    torch.manual_seed(0)
+    guide, asked = Predictor(PredictorConfig(), SHAPE, (NUMBER, ANGLE)), []
+    factual, target = torch.tensor([[[0, RADIUS, 0]], [[2, 0, RADIUS]]])
+
+    def generate(context):
+        asked.append(context)
+        return torch.randint(256, (1, *SHAPE))
+
+    corrected(generate, guide, factual, target, steps=3)
+    assert not torch.allclose(asked[-1], target)
+    assert torch.cat(asked)[:, 1:].norm(dim=1).tolist() == pytest.approx([RADIUS] * 4)

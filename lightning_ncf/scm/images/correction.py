@@ -14,6 +14,10 @@ class Reader(Protocol):
         """How far the images fall short of the target context, [B, F]."""
         ...
 
+    def on_circles(self, context: Tensor) -> Tensor:
+        """The nearest context whose angles are angles."""
+        ...
+
 
 def corrected(
     generate: Callable[[Tensor], Tensor], guide: Reader, factual: Tensor, target: Tensor, steps: int
@@ -34,7 +38,7 @@ def corrected(
         steering = steering + shortfall
         length = steering.norm(dim=1, keepdim=True)
         steering = torch.where(length > reach, steering * reach / length, steering)
-        images = generate(target + steering)
+        images = generate(guide.on_circles(target + steering))
         shortfall = guide.shortfall(images, factual, target)
         miss = shortfall.abs().sum(dim=1)
         best = torch.where((miss < least_miss)[:, None, None, None], images, best)

@@ -139,6 +139,14 @@ class Predictor(nn.Module):
                 parts.append(after - reading)
         return torch.cat(parts, dim=1)
 
+    def on_circles(self, context: Tensor) -> Tensor:
+        """With each angle back on its circle: off it, a decoder draws what it has never seen."""
+        parts = zip(self.layout, context.split(self.sizes, dim=1), strict=True)
+        return torch.cat(
+            [RADIUS * F.normalize(part, dim=1) if kind == ANGLE else part for kind, part in parts],
+            dim=1,
+        )
+
     def _read(self, images: Tensor, blur: float = 0.0) -> Tensor:
         """The readings from shape, from tone and from both: [3, B, F]."""
         shape = self.features(_blurred(images.float(), blur) if blur else images)
