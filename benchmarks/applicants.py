@@ -5,6 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 from lightning_ncf.config.explain_run import load_explain_config
 from lightning_ncf.data_modules.applicants import load_applicants
@@ -36,6 +40,15 @@ class Lender:
         return cls(
             people.train[names], people.train[people.label], people.test[names], mlp, settings
         )
+
+
+def boosted_trees(lender: Lender) -> Pipeline:
+    space = lender.mlp.space
+    levelled = [space.names[j] for j in space.levelled]
+    one_hot = (OneHotEncoder(sparse_output=False), levelled)
+    steps = make_column_transformer(one_hot, remainder="passthrough")
+    trees = HistGradientBoostingClassifier(random_state=0)
+    return make_pipeline(steps, trees).fit(lender.train, lender.labels)
 
 
 def rejected(classifier: Any, table: pd.DataFrame, count: int) -> pd.DataFrame:

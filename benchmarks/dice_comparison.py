@@ -22,26 +22,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.compose import make_column_transformer
-from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import OneHotEncoder
 
 import lightning_ncf as ncf
-from benchmarks.applicants import Lender, rejected
+from benchmarks.applicants import Lender, boosted_trees, rejected
 from lightning_ncf.metrics.recourse import diversity
 from lightning_ncf.recourse.space import FeatureSpace
 
 OPTIONS = 4
-
-
-def boosted_trees(lender: Lender) -> Pipeline:
-    space = lender.mlp.space
-    levelled = [space.names[j] for j in space.levelled]
-    one_hot = (OneHotEncoder(sparse_output=False), levelled)
-    steps = make_column_transformer(one_hot, remainder="passthrough")
-    trees = HistGradientBoostingClassifier(random_state=0)
-    return make_pipeline(steps, trees).fit(lender.train, lender.labels)
 
 
 def with_dice(classifier: Any, people: pd.DataFrame, lender: Lender) -> pd.DataFrame:
