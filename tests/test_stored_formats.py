@@ -42,10 +42,11 @@ def test_a_version_2_model_gives_its_answers():
     assert np.allclose(answer.images.mean(axis=(1, 2, 3)), expected["brightness"], atol=0.2)
 
 
-def test_a_stopped_version_2_run_resumes(tmp_path, caplog):
+def test_a_stopped_version_2_run_resumes(tmp_path, caplog, capsys):
     run = shutil.copytree(V2 / "run", tmp_path / "run")
     with caplog.at_level("INFO", "lightning_ncf"):
-        ncf.train(run / "config.yaml", run)
+        ncf.train(run / "config.yaml", run, ["trainer.progress=true"])
+    assert "25/40" in capsys.readouterr().out
     assert "step 25 of stage attributes" in caplog.text
     assert ncf.info(run)["steps"] == {"attributes": 40}
 

@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import sys
 from contextlib import nullcontext
 from typing import Any
 
@@ -148,7 +149,9 @@ class _KeepCtrlC(pl.Callback):
 
 class _TitledBar(TQDMProgressBar):
     def __init__(self, title: str) -> None:
-        super().__init__(refresh_rate=1 if title == "evaluation" else LOG_EVERY)
+        # A job's log file keeps every redrawing.
+        steps = LOG_EVERY if sys.stdout.isatty() else 25 * LOG_EVERY
+        super().__init__(refresh_rate=1 if title == "evaluation" else steps)
         self._title = title
 
     def on_train_start(self, *args: Any) -> None:
@@ -160,6 +163,7 @@ class _TitledBar(TQDMProgressBar):
         super().on_train_epoch_start(trainer, *args)
         bar = self.train_progress_bar
         bar.n = bar.initial = trainer.global_step * trainer.accumulate_grad_batches
+        bar.total = trainer.max_steps * trainer.accumulate_grad_batches
         bar.set_description(self._title)
 
     def on_test_batch_start(self, *args: Any, **options: Any) -> None:
