@@ -350,3 +350,21 @@ def test_nan_from_a_module_is_named():
     data = pd.DataFrame({"x": range(10)})
     with pytest.raises(ncf.InputError, match=r"NaN for the row \{'x': [0-2]\}"):
         explain(Root(), data.iloc[[4]], data)
+
+
+def by_branch(rows):
+    if not rows["branch"].isin([1, 2, 4, 10, 20, 50]).all():
+        raise ValueError("Found unknown categories")
+    return 0.1 + 0.8 * (rows["branch"] < 30)
+
+
+def test_no_value_between_far_apart_codes_is_advised():
+    data = pd.DataFrame({"branch": [10, 20, 50] * 20, "age": np.arange(60)})
+    options = explain(by_branch, data[2:3], data).options
+    assert len(options) and set(options["branch"]) <= {10, 20}
+
+
+def test_a_classifier_that_refuses_a_row_gets_a_remedy():
+    data = pd.DataFrame({"branch": [1, 2, 4] * 20, "age": np.arange(60)})
+    with pytest.raises(ncf.InputError, match=r"unknown categories.*`variables`"):
+        explain(lambda rows: by_branch(rows) / 2, data[2:3], data)

@@ -201,3 +201,13 @@ def test_binned_columns_are_levels(chain_table):
     table = chain_table.head(300).assign(x=pd.cut(chain_table["x"].head(300), 3))
     answer = ncf.fit(table, ["x -> y"], verbose=False).counterfactual(table, {"y": table["y"]})
     assert answer.values["x"].astype(str).equals(table["x"].astype(str))
+
+
+def test_a_shifted_angle_goes_round_the_circle():
+    table = pd.DataFrame({"angle": np.linspace(0, 360, 50), "other": np.sin(np.arange(50))})
+    circle = {"angle": {"type": "bounded", "lower": 0, "upper": 360, "periodic": True}}
+    model = ncf.fit(table, ["angle -> other"], variables=circle, trainer={"max_steps": 2})
+    rows = pd.DataFrame({"angle": [5.0, 180, 350], "other": 0.0})
+    for step, expected in ((180, [185, 360, 170]), (-10, [355, 170, 340])):
+        answer = model.counterfactual(rows, {"angle": ncf.shifted(step)}, "do")
+        assert answer.values["angle"].tolist() == expected

@@ -92,3 +92,23 @@ def test_fit_leaves_marked_test_rows_alone_and_sends_images_to_train():
     assert model.variables["x"].mean == pytest.approx(TABLE["x"][:100].mean())
     with pytest.raises(InputError, match=r"ncf\.train"):
         ncf.fit(TABLE, ["x -> patient"], data={"image_column": "patient"})
+
+
+@pytest.mark.parametrize("groups", [{}, {"group_column": "patient"}])
+@pytest.mark.parametrize(("usual", "odd"), [(ROWS, 97.5), (["a", "b", "c", "d"] * 50, "Korea")])
+def test_a_value_that_no_other_row_has_is_not_drawn_for_testing(tmp_path, usual, odd, groups):
+    table = TABLE.assign(x=pd.Series(usual, dtype=object))
+    before = sides(tmp_path, table, **groups)[2]
+    table.loc[before.index[0] - 1, "x"] = odd
+    found = sides(tmp_path, table, **groups)
+    assert list(found[2].index) == list(before.index[5 if groups else 1 :])
+    assert sorted(pd.concat(found).index) == list(ROWS + 1)
+
+
+def test_a_sorted_table_is_evaluated_on_a_sample_of_its_test_rows(tmp_path):
+    TABLE.to_csv(tmp_path / "t.csv", index=False)
+    (tmp_path / "c.yaml").write_text("{graph: [x -> y], data: {table: t.csv, test_share: 0.5}}")
+    quick = ["trainer.max_steps=2", "evaluation.max_rows=20", "wandb.mode=disabled"]
+    ncf.train(tmp_path / "c.yaml", tmp_path / "run", quick)
+    used = pd.read_parquet(tmp_path / "run" / "evaluation" / "rows.parquet")["index"].unique()
+    assert len(used) == 20 and used.min() < 50 and used.max() > 150

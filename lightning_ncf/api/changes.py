@@ -84,6 +84,10 @@ def target_values(
         if variable.levels:
             raise InputError(f"{variable.name!r} has levels, so its change must name one of them.")
         numbers = factual.cpu().numpy() * change.factor + change.offset
+        if variable.periodic:
+            low, high = variable.domain
+            is_outside = (numbers < low) | (numbers > high)
+            numbers = np.where(is_outside, low + (numbers - low) % (high - low), numbers)
         column = pd.Series(numbers.round() if variable.is_stepped else numbers, rows.index[origin])
         origin = np.arange(len(origin))
     else:

@@ -5,6 +5,7 @@ import logging
 import math
 from pathlib import Path
 
+import torch
 from pytorch_lightning.utilities import rank_zero_only
 
 from lightning_ncf.api.model import Model
@@ -44,7 +45,12 @@ def load_test_rows(model: Model, source: Source) -> tuple[Rows, list[Judge]]:
 
 
 def rows_used(model: Model, test: Rows) -> Rows:
-    return test.complete()[: model.config.evaluation.max_rows]
+    rows, settings = test.complete(), model.config.evaluation
+    is_cut = len(rows) > min(settings.max_rows, settings.costly_rows)
+    # A user's file may be sorted, and then its first rows are no fair sample.
+    if is_cut and model.config.data.source == "table":
+        rows = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))]
+    return rows[: settings.max_rows]
 
 
 def run_callback(callback: Evaluation, rows: Rows) -> Results:

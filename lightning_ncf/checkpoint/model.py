@@ -127,7 +127,10 @@ def load_model(kind: type[Model], path: Path, overrides: dict[str, Any]) -> Mode
 def model_file(path: Path) -> Path:
     if path.is_dir():
         if not (path / MODEL_FILE).is_file():
-            raise InputError(f"{path} has no {MODEL_FILE}. Finish its training with `ncf train`.")
+            older = f", or use a model in {path / 'earlier'}" * (path / "earlier").is_dir()
+            raise InputError(
+                f"{path} has no {MODEL_FILE}. Finish its training with `ncf train`{older}."
+            )
         return path / MODEL_FILE
     if not path.is_file():
         raise InputError(f"{path} does not exist. Give a run folder or its {MODEL_FILE}.")

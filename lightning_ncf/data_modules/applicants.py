@@ -10,9 +10,10 @@ import pandas as pd
 
 from lightning_ncf.config.explain_run import ApplicantsConfig, ExplainConfig
 from lightning_ncf.data_modules.credit import PUBLISHED
-from lightning_ncf.data_modules.splits import Split, hold_out
+from lightning_ncf.data_modules.splits import Split, hold_out, novel_rows
 from lightning_ncf.errors import InputError, listing, named
 from lightning_ncf.scm.encoding import level_key, refuse_cells
+from lightning_ncf.scm.inference import are_codes
 from lightning_ncf.tables import read_table
 from lightning_ncf.tables.header import match_names
 
@@ -143,13 +144,11 @@ def _numbers(column: pd.Series) -> bool:
 def _split(
     table: pd.DataFrame, features: Sequence[str], share: float, seed: int
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """A row stays in training if it has a category or a gap that no other row there has."""
+    """A row stays in training if it has a category, fraction or gap that no other row there has."""
     kept, held = (part.table for part in hold_out(Split(table), share, seed))
-    is_new = pd.Series(False, held.index)
+    is_new = novel_rows(kept, held, features, [n for n in features if are_codes(kept[n])])
     for name in features:
         is_new |= held[name].isna() & kept[name].notna().all()
-        if kept[name].dtype.kind not in "iuf" or kept[name].nunique() <= 2:
-            is_new |= held[name].notna() & ~held[name].isin(kept[name].unique())
     if is_new.all():
         raise InputError(
             "Every held-out row has a category that no other row has. List columns of names or "

@@ -1,6 +1,6 @@
 """What a data source is and returns, and how a table is split."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from itertools import combinations
@@ -110,9 +110,30 @@ def group_keys(column: pd.Series) -> np.ndarray:
     return np.array([str(level_key(name)) for name in seen], object)[codes]
 
 
-def divide(rows: Split, data: DataConfig, hold_test: bool) -> dict[str, Split]:
+def novel_rows(
+    kept: pd.DataFrame, held: pd.DataFrame, names: Iterable[str], levelled: Collection[str]
+) -> pd.Series:
+    """Held-out rows that the types of the kept ones would refuse: a new level, or a fraction among
+    whole numbers. `levelled` names the columns that have levels whatever they hold."""
+    is_novel = pd.Series(False, held.index)
+    for name in names:
+        known, column = kept[name].dropna(), held[name]
+        if name in levelled or known.dtype.kind not in "iuf" or known.nunique() <= 2:
+            is_novel |= column.notna() & ~column.isin(known.unique())
+        elif not (known % 1).any():
+            is_novel |= column % 1 > 0
+    return is_novel
+
+
+def divide(
+    rows: Split,
+    data: DataConfig,
+    hold_test: bool,
+    stays: Callable[[pd.DataFrame, pd.DataFrame], pd.Series] | None = None,
+) -> dict[str, Split]:
     """The rows by side: train, validation and test. What `data.split_column` does not mark is
-    held out from the training rows; the test rows only with `hold_test`."""
+    held out from the training rows; the test rows only with `hold_test`. Given the other rows and
+    the test rows, `stays` marks those that must stay in training."""
     sides = {"train": rows}
     if data.split_column is not None:
         marks = _marks(rows.table[data.split_column])
@@ -127,8 +148,17 @@ def divide(rows: Split, data: DataConfig, hold_test: bool) -> dict[str, Split]:
     shares = {"test": data.test_share} if hold_test else {}
     for side, share in (shares | {"validation": data.validation_share}).items():
         if side not in sides:
-            parts = hold_out(sides["train"], share, data.seed, groups)
-            sides["train"], sides[side] = parts
+            whole = sides["train"]
+            sides["train"], sides[side] = hold_out(whole, share, data.seed, groups)
+            if side == "test" and stays is not None:
+                held = sides["test"].table
+                back = stays(rows.table.drop(held.index), held)
+                back = held[groups].isin(held[groups][back]) if groups else back
+                # If every row is new, the column holds names, which a later message says best.
+                is_test = whole.table.index.isin(held.index[~back | back.all()])
+                sides["train"], sides["test"] = (
+                    whole.take(np.flatnonzero(mask)) for mask in (~is_test, is_test)
+                )
     return sides
 
 

@@ -7,9 +7,17 @@ from pathlib import Path
 import pandas as pd
 
 from lightning_ncf.config.data import DataConfig
+from lightning_ncf.config.variables import LEVELLED_TYPES
 from lightning_ncf.data_modules.packed import PackedImages
 from lightning_ncf.data_modules.packs import pack_splits
-from lightning_ncf.data_modules.splits import Source, Split, TestSet, check_groups_apart, divide
+from lightning_ncf.data_modules.splits import (
+    Source,
+    Split,
+    TestSet,
+    check_groups_apart,
+    divide,
+    novel_rows,
+)
 from lightning_ncf.errors import InputError
 from lightning_ncf.graph import as_graph
 from lightning_ncf.imaging.cache import cached_pack
@@ -62,11 +70,17 @@ class TableSource(Source):
             raise InputError(f"{data.table} holds only test rows. Name it as data.test_table.")
         hold_test = not data.test_table and "test_table" not in tables
         with rows_of(data.table):
-            sides = divide(tables["table"], data, hold_test)
+            sides = divide(tables["table"], data, hold_test, self._novel)
         if "test_table" in tables:
             sides["test"] = tables["test_table"]
             check_groups_apart(sides, data.group_column)
         return sides
+
+    def _novel(self, kept: pd.DataFrame, held: pd.DataFrame) -> pd.Series:
+        declared = self.config.variables
+        levelled = [n for n, d in declared.items() if d.type in LEVELLED_TYPES and not d.levels]
+        inferred = set(self._nodes) - {self.data.image_column, *declared}
+        return novel_rows(kept, held, [*inferred, *levelled], levelled)
 
     @cached_property
     def _test_table(self) -> Split:

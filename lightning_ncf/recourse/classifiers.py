@@ -96,7 +96,14 @@ class TableClassifier(Classifier):
         return pd.DataFrame(dict(zip(self._menu.columns, columns, strict=True)), copy=False)
 
     def _predict(self, values: Tensor) -> Tensor:
-        answers = self._function(self._table(values))
+        table = self._table(values)
+        try:
+            answers = self._function(table)
+        except ValueError as error:
+            raise InputError(
+                f"The classifier refused some rows: {error!s:.500}. If a number stands for a "
+                "category, declare it in `variables`; `ranges` keeps the search from other values."
+            ) from error
         return _wanted_column(torch.tensor(np.asarray(answers, dtype=np.float64)), len(values))
 
 

@@ -12,7 +12,7 @@ from lightning_ncf.config.recourse import RecourseSettings
 from lightning_ncf.config.variables import LEVELLED_TYPES, Declaration, Level
 from lightning_ncf.errors import InputError, listing
 from lightning_ncf.scm.encoding import as_numbers, encode_column, level_key
-from lightning_ncf.scm.inference import infer_variables
+from lightning_ncf.scm.inference import are_codes, infer_variables
 from lightning_ncf.scm.variables import Variable
 
 # Advice is never finer than about this share of a feature's spread.
@@ -64,6 +64,9 @@ def infer_feature(name: str, column: pd.Series, settings: RecourseSettings) -> F
     if declared is None and is_code.any() and known.nunique() == 2:
         # Two levels would leave the codes no place.
         declared = Declaration(type="continuous")
+    elif declared is None and not is_code.any() and are_codes(known):
+        # Nothing between them exists, so it must not be advised.
+        declared = Declaration(type="ordinal")
     variable = _variable(name, known, declared)
     if variable.levels:
         observed = (0, len(variable.levels) - 1)

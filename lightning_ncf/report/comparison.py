@@ -40,7 +40,7 @@ def comparison_text(comparison: Comparison) -> str:
     for title, lines in _queries(comparison):
         shown = lines[
             (lines["subset"] != "backtracked")
-            & lines["metric"].str.match("coverage|distance|predictor/|truth/")
+            & lines["metric"].str.match("coverage|distance|predictor/|wrapped/|truth/")
         ]
         spread = shown["spread"].map(" ± {:.2g}".format).where(shown["spread"].notna(), "")
         cells = shown.assign(cell=shown["mean"].map("{:.4g}".format) + spread)

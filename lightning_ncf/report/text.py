@@ -58,7 +58,9 @@ def _query_text(query: dict[str, Any], real: dict[str, Any]) -> str:
     table = pd.DataFrame(
         {
             label: {
-                n.removeprefix(judge): e["mean"] for n, e in errors.items() if n.startswith(judge)
+                n.removeprefix(judge): e["mean"]
+                for n, e in errors.items()
+                if n.startswith((judge, "wrapped/"))
             }
             for label, errors in (lines | ({"real images": real} if real else {})).items()
         }

@@ -81,6 +81,15 @@ def _guess_type(column: pd.Series) -> VariableType:
     return "whole" if is_whole else "continuous"
 
 
+def are_codes(column: pd.Series) -> bool:
+    """Whether it holds a few whole numbers far apart, each many times: branches 10, 20 and 50."""
+    if column.dtype.kind not in "iuf" or not 2 < column.nunique() <= _FEW_VALUES:
+        return False
+    counts = column.value_counts()
+    values = counts.index.to_numpy(float)
+    return bool(not (values % 1).any() and np.ptp(values) > 2 * len(values) and counts.min() >= 5)
+
+
 def _levelled(
     name: str, column: pd.Series, kind: VariableType, levels: tuple[Any, ...] | None
 ) -> Variable:
