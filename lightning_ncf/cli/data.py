@@ -4,6 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from lightning_ncf.cli.loading import importing
 from lightning_ncf.cli.parsing import Commands, command
 from lightning_ncf.errors import InputError
 
@@ -76,7 +77,8 @@ def _pack(options: Namespace) -> None:
 
 
 def _ident(options: Namespace) -> None:
-    from lightning_ncf.data_modules.ident import EDGES, ident_splits
+    with importing():
+        from lightning_ncf.data_modules.ident import EDGES, ident_splits
 
     keys = _ident_keys(Path(options.source))
     data = _settings(keys, subset=options.subset, image_size=options.size, cache=options.cache)
@@ -101,7 +103,8 @@ def _settings(data: dict[str, Any], **options: Any) -> "DataConfig":
 
 
 def _export(data: "DataConfig", options: Namespace) -> None:
-    from lightning_ncf.data_modules.exporting import export_pack
+    with importing():
+        from lightning_ncf.data_modules.exporting import export_pack
 
     count, channels, height, width = export_pack(data, options.out, options.workers).shape
     kind, key = "grey" if channels == 1 else "RGB", "table" if data.source == "table" else "root"

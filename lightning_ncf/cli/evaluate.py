@@ -4,6 +4,7 @@ import json
 from argparse import Namespace
 from pathlib import Path
 
+from lightning_ncf.cli.loading import importing
 from lightning_ncf.cli.parsing import Commands, command
 
 
@@ -35,7 +36,8 @@ def register(commands: Commands) -> None:
 
 
 def _evaluate(options: Namespace) -> None:
-    from lightning_ncf.api.evaluation import evaluate
+    with importing():
+        from lightning_ncf.api.evaluation import evaluate
 
     # argparse takes the overrides that follow a model for more models. Folders can hold a = too.
     models = options.models[:1]
@@ -46,15 +48,17 @@ def _evaluate(options: Namespace) -> None:
 
 
 def _info(options: Namespace) -> None:
-    from lightning_ncf.api.info import info
-    from lightning_ncf.report.info import info_text
+    with importing():
+        from lightning_ncf.api.info import info
+        from lightning_ncf.report.info import info_text
 
     found = info(options.model)
     print(json.dumps(found, indent=1) if options.json else info_text(found))
 
 
 def _export(options: Namespace) -> None:
-    from lightning_ncf.api.info import export
+    with importing():
+        from lightning_ncf.api.info import export
 
     export(options.model, options.out)
 

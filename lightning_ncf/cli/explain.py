@@ -3,6 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
+from lightning_ncf.cli.loading import importing
 from lightning_ncf.cli.parsing import Commands, command
 
 
@@ -36,7 +37,8 @@ def register(commands: Commands) -> None:
 
 
 def _explain(options: Namespace) -> None:
-    from lightning_ncf.api.explain_run import explain_file
+    with importing():
+        from lightning_ncf.api.explain_run import explain_file
 
     explain_file(
         options.config,

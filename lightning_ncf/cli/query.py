@@ -1,9 +1,9 @@
 """`ncf query`."""
 
-import gc
 from argparse import Namespace
 from pathlib import Path
 
+from lightning_ncf.cli.loading import importing
 from lightning_ncf.cli.parsing import Commands, command
 
 
@@ -22,13 +22,7 @@ def register(commands: Commands) -> None:
 
 
 def _query(options: Namespace) -> None:
-    # Imports make many lasting objects. Searching them for garbage, now and again at exit,
-    # takes longer than most queries.
-    gc.disable()
-    try:
+    with importing():
         from lightning_ncf.api.query_files import answer_file
-    finally:
-        gc.freeze()
-        gc.enable()
 
     answer_file(options.model, options.rows, options.change, options.out, options.overrides)

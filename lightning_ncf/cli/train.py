@@ -5,6 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from lightning_ncf.cli.loading import importing
 from lightning_ncf.cli.parsing import Commands, command
 
 if TYPE_CHECKING:
@@ -26,15 +27,17 @@ def register(commands: Commands) -> None:
 
 
 def _train(options: Namespace) -> None:
-    from lightning_ncf.api.training import train
+    with importing():
+        from lightning_ncf.api.training import train
 
     train(options.config, options.out, options.overrides, options.stage)
 
 
 def _demo(options: Namespace) -> None:
-    from lightning_ncf.api.training import train
-    from lightning_ncf.config.loading import load_config
-    from lightning_ncf.training.ranks import from_first_rank, job
+    with importing():
+        from lightning_ncf.api.training import train
+        from lightning_ncf.config.loading import load_config
+        from lightning_ncf.training.ranks import from_first_rank, job
 
     root = options.out / "data"
     overrides = [f"data.root={root}", *options.overrides]
