@@ -64,3 +64,10 @@ def digit_run(digits, tmp_path_factory):
     settings += ["trainer.max_steps=200", "evaluation.every=100", "evaluation.costly_rows=40"]
     ncf.train("morphomnist-vscm", run, settings)
     return run
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files start first, so that no worker is left alone with one at the end."""
+    slowest = ("test_shapes.py", "test_docs.py", "test_jobs.py")
+    items.sort(key=lambda item: item.path.name not in slowest)
+    items.sort(key=lambda item: item.path.name != slowest[0])
